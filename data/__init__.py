@@ -1,0 +1,1 @@
+"""The seeded scene simulator, and the inputs of the demo."""

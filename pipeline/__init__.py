@@ -1,0 +1,1 @@
+"""The stages of a registration: read, extract, fit, judge, export."""

@@ -1,0 +1,13 @@
+"""The package's own exceptions. A scene that cannot be placed is not one of them: it is a refused result."""
+
+
+class Sar2MapError(Exception):
+    """Its message gives the cause and the remedy."""
+
+
+class InputError(Sar2MapError):
+    """A scene, a map, a stored result or an option cannot be used."""
+
+
+class OutputError(Sar2MapError):
+    """An output cannot be written."""

@@ -1,0 +1,1 @@
+"""Writing a registration's outputs for GIS."""

@@ -1,0 +1,1 @@
+"""Reading scenes and maps as users have them."""

@@ -1,0 +1,1 @@
+"""Register a SAR scene to a vector map, with no reference image."""

@@ -1,0 +1,1 @@
+"""Frameville (Mjolsness, Gindi and Anandan, 1989)."""

@@ -1,0 +1,1 @@
+"""Hierarchical discrete relaxation (Wilson and Hancock)."""

@@ -1,0 +1,1 @@
+"""What users run: register, evaluate, batch, report and the command line."""
