@@ -1,0 +1,133 @@
+"""Where outputs may go, and how they get there whole or not at all."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sar2map.pipeline.errors import InputError, OutputError
+
+PathLike = str | os.PathLike[str]
+
+RECORD = "result.json"
+OUTPUTS = {
+    "raster": "registered.tif",
+    "vrt": "gcps.vrt",
+    "points": "gcps.points",
+    "matches": "matches.gpkg",
+    "report": "report.html",
+    "stac": "stac.json",
+}
+DEFAULT_OUTPUTS = ("raster", "vrt", "points", "matches", "report")
+# GDAL, QGIS and SQLite leave these beside a file, and would apply them to its replacement.
+SIDECARS = (".aux.xml", ".ovr", ".msk", "-wal", "-shm", "-journal")
+STAGING_PREFIX = ".sar2map-partial-"
+
+
+def chosen_outputs(outputs: str | Iterable[str]) -> list[str]:
+    """Names from `OUTPUTS`, given as a sequence or with commas between them.
+
+    >>> chosen_outputs("report, raster")
+    ['raster', 'report']
+    """
+    names = {name.strip() for name in (outputs.split(",") if isinstance(outputs, str) else outputs)} - {""}
+    if unknown := names - OUTPUTS.keys():
+        raise InputError(f"There is no output called {min(unknown)!r}: choose from {', '.join(OUTPUTS)}.")
+    return [name for name in OUTPUTS if name in names]
+
+
+def check_folder(folder: PathLike, overwrite: bool = False, inputs: Iterable[PathLike] = ()) -> None:
+    """Raise `OutputError` unless a result may be written to `folder`. It is quick, and changes nothing.
+
+    `inputs` are the files that were read: not even `overwrite` replaces one of them.
+    """
+    check_files([Path(folder, name) for name in (RECORD, *OUTPUTS.values())], overwrite, inputs)
+
+
+def check_files(targets: Iterable[Path], overwrite: bool, inputs: Iterable[PathLike]) -> None:
+    sources = [source for source in inputs if os.path.exists(source)]  # noqa: PTH110 (false on any bad name)
+    try:
+        for target in targets:
+            _check_file(target, overwrite, sources)
+    except OSError as error:
+        raise OutputError(f"Cannot write to {error.filename} ({error.strerror}): choose another place.") from error
+
+
+def _check_file(target: Path, overwrite: bool, sources: list[PathLike]) -> None:
+    home = next(parent for parent in target.absolute().parents if parent.exists() or parent.is_symlink())
+    if not home.is_dir():
+        raise OutputError(f"{home} is not a folder: choose another place for the output.")
+    if not os.access(home, os.W_OK | os.X_OK):
+        raise OutputError(f"The folder {home} is not writable: choose another place for the output.")
+    if not target.exists():
+        return
+    if any(target.samefile(source) for source in sources):
+        raise OutputError(f"{target} is one of the inputs, which are never overwritten: choose another place.")
+    if target.is_dir():
+        raise OutputError(f"{target} is a folder: move it away, or choose another place for the output.")
+    if not overwrite:
+        raise OutputError(f"{target} already exists: pass --overwrite to replace it, or choose another place.")
+
+
+@contextmanager
+def staged_folder(folder: Path) -> Iterator[Path]:
+    """A place to write a result. If that succeeds, it replaces the whole of any earlier result in `folder`.
+
+    The old record goes first and the new one comes last, so a folder with a record is complete and consistent.
+    """
+    with _staging(folder, RECORD) as stage:
+        yield stage
+        written = sorted(stage.iterdir(), key=lambda path: path.name == RECORD)
+        for path in written:
+            _flush(path)
+        for name in (RECORD, *OUTPUTS.values()):
+            _remove_sidecars(folder / name)
+            (folder / name).unlink(missing_ok=True)
+        for path in written:
+            path.replace(folder / path.name)
+
+
+@contextmanager
+def staged_file(target: Path) -> Iterator[Path]:
+    """A name to write to. If that succeeds, the file becomes `target`, after any companions that its format has."""
+    with _staging(target.parent, target.name) as stage:
+        yield stage / target.name
+        written = sorted(stage.iterdir(), key=lambda path: path.name == target.name)
+        for path in written:
+            _flush(path)
+        _remove_sidecars(target)
+        for path in written:
+            path.replace(target.parent / path.name)
+
+
+@contextmanager
+def _staging(folder: Path, name: str) -> Iterator[Path]:
+    """A hidden folder on the target's own file system. It clears what a killed run for the same target left."""
+    from rasterio._err import CPLE_BaseError
+    from rasterio.errors import RasterioError
+
+    prefix = f"{STAGING_PREFIX}{name}-"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for leftover in folder.iterdir():
+            if leftover.name.startswith(prefix):
+                shutil.rmtree(leftover, ignore_errors=True)
+        with tempfile.TemporaryDirectory(prefix=prefix, dir=folder, ignore_cleanup_errors=True) as stage:
+            yield Path(stage)
+    except (OSError, RasterioError, CPLE_BaseError) as error:
+        cause = getattr(error, "strerror", None) or error.__cause__ or error
+        raise OutputError(f"Cannot write to {folder} ({cause}): free some space, or choose another place.") from error
+
+
+def _flush(path: Path) -> None:
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())
+
+
+def _remove_sidecars(target: Path) -> None:
+    for suffix in SIDECARS:
+        target.with_name(target.name + suffix).unlink(missing_ok=True)

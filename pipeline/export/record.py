@@ -1,0 +1,144 @@
+"""`result.json`: a registration and the inputs that it came from, as strict JSON."""
+
+from __future__ import annotations
+
+import json
+import math
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sar2map.pipeline.errors import InputError
+from sar2map.pipeline.read.georeferencing import Georeferencing
+from sar2map.pipeline.registration import Accuracy, Check, Matches, Registration
+from sar2map.pipeline.transform import Transform
+
+FORMAT = "sar2map-result"
+FORMAT_VERSION = 1  # rises when a reader of the previous version would misread the file
+DECIMALS_PX = 3  # a thousandth of a pixel is far below any line's noise, and halves the file
+
+
+@dataclass(frozen=True)
+class Sources:
+    """What was registered, as plain JSON values: enough to reopen the inputs that were files."""
+
+    scene: str  # a name that rasterio can open
+    maps: Any  # from `Maps.to_json`
+    detected: dict[str, Any] = field(default_factory=dict)  # under "scene" and "maps"
+
+
+def write_record(registration: Registration, sources: Sources, path: Path) -> None:
+    """One top-level key a line, the verdict first, so that `head` shows what matters."""
+    stored = {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "status": registration.status,
+        "reason": registration.reason,
+        "accuracy": registration.accuracy and asdict(registration.accuracy),
+        "checks": [asdict(check) for check in registration.checks],
+        **asdict(sources),
+        "search": registration.search,
+        "seconds": registration.seconds,
+        "size": registration.size,
+        "had_georeferencing": registration.had_georeferencing,
+        "georeferencing": registration.georeferencing and registration.georeferencing.to_json(),
+        "transform": registration.transform and registration.transform.to_json(),
+    }
+    stored = {**strict(stored), "matches": registration.matches and _matches_to_json(registration.matches)}
+    lines = [f"{json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in stored.items()]
+    path.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
+
+
+def read_record(path: Path) -> tuple[Registration, Sources]:
+    try:
+        stored = json.loads(path.read_bytes())
+        _check_format(stored, path)
+        return _registration(stored), Sources(stored["scene"], stored["maps"], stored["detected"])
+    except OSError as error:
+        raise InputError(
+            f"Cannot read {path} ({error.strerror}): give a folder that `sar2map register` has finished writing."
+        ) from error
+    except (ValueError, KeyError, TypeError, IndexError, AttributeError, RuntimeError) as error:
+        raise InputError(f"{path} is damaged or is not a sar2map result: register the scene again.") from error
+
+
+def strict(value: Any) -> Any:
+    """Plain JSON values. NaN becomes null, and an infinity the string "inf" or "-inf"."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(key): strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [strict(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value
+
+
+def _number(stored: float | str | None) -> float:
+    return math.nan if stored is None else float(stored)
+
+
+def _check_format(stored: dict[str, Any], path: Path) -> None:
+    if stored["format"] != FORMAT:
+        raise ValueError(stored["format"])
+    if stored["format_version"] > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format version {stored['format_version']}, and this sar2map reads up to version "
+            f"{FORMAT_VERSION}: upgrade sar2map."
+        )
+
+
+def _registration(stored: dict[str, Any]) -> Registration:
+    width, height = stored["size"]
+    registration = Registration(
+        reason=stored["reason"],
+        size=(int(width), int(height)),
+        georeferencing=stored["georeferencing"] and Georeferencing.from_json(stored["georeferencing"]),
+        transform=stored["transform"] and Transform.from_json(stored["transform"]),
+        accuracy=stored["accuracy"] and _accuracy(stored["accuracy"]),
+        checks=tuple(
+            Check(check["name"], check["meaning"], _number(check["value"]), _number(check["limit"]), check["passed"])
+            for check in stored["checks"]
+        ),
+        matches=stored["matches"] and _matches(stored["matches"]),
+        had_georeferencing=stored["had_georeferencing"],
+        search=stored["search"],
+        seconds=stored["seconds"],
+    )
+    placed = registration.georeferencing is not None and registration.transform is not None
+    if registration.status != stored["status"] or (registration.reason is None and not placed):
+        raise ValueError("the status contradicts the rest")
+    return registration
+
+
+def _accuracy(stored: dict[str, Any]) -> Accuracy:
+    figures = {name: _number(stored[name]) for name in ("correction_m", "rmse_m", "ce90_m", "pixel_m", "coverage")}
+    return Accuracy(matches=stored["matches"], covered=stored["covered"], **figures)
+
+
+def _matches_to_json(matches: Matches) -> dict[str, Any]:
+    matched = np.flatnonzero(np.isfinite(matches.map_lines).all(axis=(1, 2)))
+    return {
+        "windows": matches.windows.tolist(),
+        "lines": matches.lines.astype(float).reshape(-1, 4).round(DECIMALS_PX).tolist(),
+        "kinds": matches.kinds.tolist(),
+        "corners": matches.corners.astype(float).round(DECIMALS_PX).tolist(),
+        "matched": matched.tolist(),
+        "map_lines": matches.map_lines[matched].astype(float).reshape(-1, 4).round(DECIMALS_PX).tolist(),
+        "features": matches.features[matched].tolist(),
+    }
+
+
+def _matches(stored: dict[str, Any]) -> Matches:
+    lines = np.array(stored["lines"], float).reshape(-1, 2, 2)
+    matched = np.array(stored["matched"], np.int64)
+    map_lines, features = np.full_like(lines, np.nan), np.full((len(lines), 2), -1)
+    map_lines[matched] = np.reshape(stored["map_lines"], (-1, 2, 2))
+    features[matched] = np.reshape(stored["features"], (-1, 2))
+    corners, windows = np.array(stored["corners"], float), np.array(stored["windows"])
+    return Matches(
+        lines, np.array(stored["kinds"], np.int64), map_lines, features, corners.reshape(-1, 2), windows.reshape(-1, 4)
+    )
