@@ -12,6 +12,7 @@ Array = NDArray[Any]
 
 WAVES = 4  # enough for the sum to show no pattern
 MAX_SLOPE = 0.9  # at a slope of 1 a displacement folds the plane, and has no inverse
+DRAWS = 100  # attempts at waves that do not fold
 
 
 def rotation(degrees: float) -> Array:
@@ -36,10 +37,14 @@ class Waves:
     @classmethod
     def random(cls, rng: np.random.Generator, peak_px: float, wavelengths_px: tuple[float, float], at: Array) -> Waves:
         """Waves whose largest displacement among the points `at` is `peak_px`."""
-        frequencies = unit_vectors(rng, WAVES) * 2 * np.pi / rng.uniform(*wavelengths_px, (WAVES, 1))
-        phases, pushes = rng.uniform(0, 2 * np.pi, WAVES), unit_vectors(rng, WAVES)
-        peak = np.linalg.norm(cls(frequencies, phases, pushes)(at), axis=-1).max()
-        return cls(frequencies, phases, pushes * peak_px / peak)
+        for _ in range(DRAWS):
+            frequencies = unit_vectors(rng, WAVES) * 2 * np.pi / rng.uniform(*wavelengths_px, (WAVES, 1))
+            phases, pushes = rng.uniform(0, 2 * np.pi, WAVES), unit_vectors(rng, WAVES)
+            peak = np.linalg.norm(cls(frequencies, phases, pushes)(at), axis=-1).max()
+            waves = cls(frequencies, phases, pushes * peak_px / peak)
+            if waves.slope < MAX_SLOPE:
+                return waves
+        raise ValueError(f"A warp of {peak_px} px would fold the plane. Make it smaller, or its wavelengths longer.")
 
     def __call__(self, points: Array) -> Array:
         return np.sin(points @ self.frequencies.T + self.phases) @ self.amplitudes
@@ -58,10 +63,6 @@ class Distortion:
     linear: Array  # (2, 2)
     offset: Array  # (2,)
     waves: Waves
-
-    def __post_init__(self) -> None:
-        if self.waves.slope > MAX_SLOPE:
-            raise ValueError("This warp would fold the scene. Make it smaller, or its wavelengths longer.")
 
     def to_pixels(self, land: Array) -> Array:
         flat = (land - self.offset) @ np.linalg.inv(self.linear).T

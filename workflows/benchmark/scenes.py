@@ -1,0 +1,42 @@
+"""The benchmark's simulated scenes, written once and kept in a cache folder."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sar2map.data import Simulation, simulate
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    seed: int
+    size: tuple[int, int]
+    options: dict[str, Any]
+    georeferenced: bool = True
+    gcps: bool = False
+
+    def simulation(self) -> Simulation:
+        return simulate(self.seed, self.size, **self.options)
+
+    def files(self, cache: Path) -> tuple[Path, Path]:
+        """The scene and its map. The note of what they hold is written last, so an interrupted run is made again."""
+        folder = cache / self.name
+        note = folder / "recipe.txt"
+        if not (note.exists() and note.read_text() == repr(self)):
+            note.unlink(missing_ok=True)
+            self.simulation().write(folder, self.georeferenced, gcps=self.gcps, dtype="uint16")
+            note.write_text(repr(self))
+        return folder / "scene.tif", folder / "map.gpkg"
+
+
+LARGE = Recipe("large", 1, (8192, 8192), {"shift_px": 40, "rotation_deg": 0.3, "parcel_px": 35.9})
+FRAME = Recipe(
+    "frame",
+    2,
+    (25788, 16685),
+    {"shift_px": 40, "rotation_deg": 0.05, "warp_px": 12, "wavelengths_px": (5000, 10000), "parcel_px": 20.1},
+    gcps=True,
+)
