@@ -37,6 +37,6 @@ FRAME = Recipe(
     "frame",
     2,
     (25788, 16685),
-    {"shift_px": 40, "rotation_deg": 0.05, "warp_px": 12, "wavelengths_px": (5000, 10000), "parcel_px": 20.1},
+    {"shift_px": 40, "rotation_deg": 0.05, "warp_px": 12, "wavelengths_px": (5000, 10000), "parcel_px": 19.75},
     gcps=True,
 )
