@@ -1,0 +1,109 @@
+"""A map's lines and polygon rings as flat arrays.
+
+They are taken straight from the well-known binary (WKB) that GDAL hands over. That is several times quicker than
+building geometry objects, and an invalid polygon's rings serve as well as any.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from sar2map.solvers.compute import Array, kernel
+
+Bounds = tuple[float, float, float, float]  # least x, least y, greatest x, greatest y, in a layer's own CRS
+
+
+@dataclass(frozen=True, eq=False)
+class Paths:
+    xy: Array  # (n, 2) all vertices
+    starts: Array  # (p + 1,) where each path begins
+    ids: Array  # (p,) the feature that it belongs to
+    areal: Array  # (p,) whether it is a polygon's ring
+
+    @classmethod
+    def from_wkb(cls, geometries: Array, ids: Array) -> Paths:
+        """From two-dimensional little-endian WKB, or None, for each feature. Points are left out."""
+        present = geometries.astype(bool)
+        blobs = geometries[present].tolist()
+        ends = np.cumsum(np.fromiter(map(len, blobs), np.int64, len(blobs)))
+        coordinates, starts, owners, areal = _parse(np.frombuffer(b"".join(blobs), np.uint8), ends)
+        return cls(coordinates.view("<f8").reshape(-1, 2), starts, np.asarray(ids, np.int64)[present][owners], areal)
+
+    @cached_property
+    def bounds(self) -> Array:
+        """(4, p) of each path."""
+        return _bounds(self.xy, self.starts)
+
+    def edges(self, within: Bounds) -> tuple[Array, Array]:
+        """The edges (m, 2, 2) that may touch these bounds, in order along their paths, and the path of each."""
+        first, paths = _edges(self.xy, self.starts, np.flatnonzero(touching(self.bounds, within)), np.array(within))
+        return self.xy.take(np.column_stack([first, first + 1]), axis=0), paths
+
+
+def touching(bounds: Array, other: Bounds) -> Array:
+    return (bounds[0] <= other[2]) & (bounds[1] <= other[3]) & (bounds[2] >= other[0]) & (bounds[3] >= other[1])
+
+
+@kernel
+def _integer(wkb: Array, at: int) -> int:
+    return int(wkb[at] + 256 * (wkb[at + 1] + 256 * (wkb[at + 2] + 256 * np.int64(wkb[at + 3]))))
+
+
+@kernel
+def _parse(wkb: Array, ends: Array) -> tuple[Array, Array, Array, Array]:
+    """A collection's members follow its header, each with a header of its own, so one flat loop reads any nesting."""
+    most = len(wkb) // 36 + 1  # a path of two vertices takes this many bytes
+    coordinates, starts = np.empty(len(wkb), np.uint8), np.zeros(most + 1, np.int64)
+    owners, areal = np.empty(most, np.int64), np.empty(most, np.bool_)
+    count = written = 0
+    for feature in range(len(ends)):
+        at, end = ends[feature - 1] if feature else 0, ends[feature]
+        while at + 9 <= end:
+            kind = _integer(wkb, at + 1)
+            is_polygon = kind == 3 or kind == 17  # or a triangle
+            rings = _integer(wkb, at + 5) if is_polygon else 1 if kind == 2 else 0
+            at += 21 if kind == 1 else 5 if kind == 2 else 9
+            while rings > 0 and at + 4 <= end:
+                size = 16 * _integer(wkb, at)
+                if size >= 32 and at + 4 + size <= end:
+                    source, target = wkb[at + 4 : at + 4 + size], coordinates[written : written + size]
+                    for k in range(size):
+                        target[k] = source[k]
+                    written += size
+                    owners[count], areal[count], starts[count + 1] = feature, is_polygon, written // 16
+                    count += 1
+                at, rings = at + 4 + size, rings - 1
+    return coordinates[:written], starts[: count + 1].copy(), owners[:count], areal[:count].copy()
+
+
+@kernel
+def _bounds(xy: Array, starts: Array) -> Array:
+    bounds = np.empty((4, len(starts) - 1))
+    for path in range(len(starts) - 1):
+        for axis in range(2):
+            low, high = np.inf, -np.inf
+            for at in range(starts[path], starts[path + 1]):
+                if np.isfinite(xy[at, axis]):
+                    low, high = min(low, xy[at, axis]), max(high, xy[at, axis])
+            bounds[axis, path], bounds[axis + 2, path] = low, high
+    return bounds
+
+
+@kernel
+def _edges(xy: Array, starts: Array, paths: Array, within: Array) -> tuple[Array, Array]:
+    most = 0
+    for path in paths:
+        most += starts[path + 1] - starts[path]
+    first, owners, count = np.empty(most, np.int64), np.empty(most, np.int64), 0
+    for path in paths:
+        for at in range(starts[path], starts[path + 1] - 1):
+            x0, y0, x1, y1 = xy[at, 0], xy[at, 1], xy[at + 1, 0], xy[at + 1, 1]
+            across = min(x0, x1) <= within[2] and max(x0, x1) >= within[0]
+            along = min(y0, y1) <= within[3] and max(y0, y1) >= within[1]
+            if across and along and (x0 != x1 or y0 != y1) and np.isfinite(x0 + y0 + x1 + y1):
+                first[count], owners[count] = at, path
+                count += 1
+    return first[:count], owners[:count]

@@ -1,0 +1,178 @@
+"""Opening a raster under the name that a user has for it, and reading it from several threads."""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+import threading
+import warnings
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import rasterio
+from rasterio.errors import NotGeoreferencedWarning, RasterioError
+
+from sar2map.pipeline.errors import InputError
+
+log = logging.getLogger(__name__)
+
+GDAL_NAME = re.compile(r"/vsi|[A-Za-z][A-Za-z0-9_+]+:")  # a virtual file, a URL or a subdataset, not a plain path
+RASTER_SUFFIXES = (".tif", ".tiff", ".img", ".nitf", ".ntf", ".jp2")  # sought in a folder or a zip
+POLARISATION = re.compile(r"(?<![a-z])(vv|hh|vh|hv)\1?(?![a-z])", re.IGNORECASE)
+BACKSCATTER = re.compile(r"sigma|gamma|beta|amplitude|intensity|backscatter", re.IGNORECASE)
+ANCILLARY = re.compile(
+    r"angle|incid|phase|elevation|height|mask|layover|shadow|coherence|ratio(?!n)|looks|factor|noise|latitude|longitude"
+    r"|(?<![a-z])(dem|inc|lia|lat|lon|area)(?![a-z])",
+    re.IGNORECASE,
+)
+
+_opening = threading.Lock()  # warning filters are shared by all threads
+
+
+class Raster:
+    """A GDAL dataset serves one thread at a time, so each reader borrows one, and more are opened as needed."""
+
+    def __init__(self, source: Any, part: str | None = None) -> None:
+        """`source` is a name or an open dataset; `part` picks among the rasters of a container, by name."""
+        given = hasattr(source, "read") and hasattr(source, "transform")
+        if given and source.closed:
+            raise InputError(f"The dataset {source.name} is closed: pass it while it is open, or pass its path.")
+        if not given and not isinstance(source, str | os.PathLike):
+            raise InputError(
+                f"The scene must be a path or an open rasterio dataset, not a {type(source).__name__}: "
+                "the scene comes first, then the map."
+            )
+        dataset, self.is_part = (source, False) if given else _find(absolute_name(os.fspath(source)), part)
+        self.is_part &= part is not None  # the name has done its job, and is not that of a band
+        self.path: str = absolute_name(dataset.name)
+        self._idle, self._owned = [dataset], [] if given else [dataset]
+        self._turns = threading.Semaphore(1 if given else 64)  # a caller's dataset may have no name that reopens it
+
+    @contextmanager
+    def borrow(self) -> Iterator[Any]:
+        with self._turns:
+            try:
+                dataset = self._idle.pop()
+            except IndexError:
+                self._owned.append(dataset := _open(self.path))
+            try:
+                yield dataset
+            except RasterioError as error:
+                raise InputError(
+                    f"The scene {self.path} is truncated or damaged ({_root_cause(error)}): download or copy it again."
+                ) from error
+            finally:
+                self._idle.append(dataset)
+
+    def close(self) -> None:
+        """A later read opens the file again."""
+        self._idle = []
+        while self._owned:
+            self._owned.pop().close()
+
+
+def absolute_name(name: str) -> str:
+    path = Path(name).expanduser()
+    return name if GDAL_NAME.match(name) and not os.path.lexists(path) else str(path.absolute())
+
+
+def _find(name: str, part: str | None) -> tuple[Any, bool]:
+    """Open a raster, or the backscatter within a folder, a zip, or an HDF5 or NetCDF file; and say if it was chosen."""
+    path, was_chosen = Path(name), False
+    if not GDAL_NAME.match(name):
+        if not os.path.lexists(path):
+            raise InputError(f"The scene {name} does not exist: check the path.")
+        name, was_chosen = _within(path, part)
+    dataset = _open(name)
+    if dataset.count:
+        return dataset, was_chosen
+    with dataset:
+        parts = dataset.subdatasets
+    chosen = _choose(parts, [each.rpartition(":")[2] for each in parts], part, name)
+    if dataset.driver == "HDF5":  # GDAL's netCDF driver reads the grid's coordinates, and its HDF5 driver does not
+        return _open_placed(f'NETCDF:"{name}":/{chosen.rpartition(":")[2].lstrip("/")}') or _open(chosen), True
+    return _open(chosen), True
+
+
+def _open_placed(name: str) -> Any:
+    try:
+        dataset = _open(name)
+    except InputError:
+        return None
+    return dataset if dataset.crs else dataset.close()
+
+
+def _within(path: Path, part: str | None) -> tuple[str, bool]:
+    """The name of the raster that a folder, a zip or a SNAP header stands for, and whether there was a choice."""
+    if path.suffix.lower() == ".dim" and path.with_suffix(".data").is_dir():
+        path = path.with_suffix(".data")
+    if path.is_dir():
+        root, members = str(path), [str(file.relative_to(path)) for file in sorted(path.iterdir())]
+    elif path.suffix.lower() == ".zip" and zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            root, members = f"/vsizip/{path}", [name for name in archive.namelist() if "__MACOSX" not in name]
+    else:
+        return str(path), False
+    manifests = [name for name in members if Path(name).name.lower() == "manifest.safe"]
+    rasters = manifests or [name for name in members if name.lower().endswith(RASTER_SUFFIXES)]
+    if not rasters:
+        return str(path), False
+    if len(rasters) == 1:
+        return f"{root}/{rasters[0]}", False
+    return f"{root}/{_choose(rasters, rasters, part, str(path))}", True
+
+
+def _choose(names: list[str], labels: list[str], part: str | None, container: str) -> str:
+    """The one that was asked for; else backscatter, co-polarised if there is a choice."""
+
+    def rank(label: str) -> tuple[bool, bool, bool, bool]:
+        last = label.rpartition("/")[2]
+        found = POLARISATION.search(last)
+        alike = found is not None and found[1][0].lower() == found[1][1].lower()
+        return not ANCILLARY.search(last), alike, found is not None, bool(BACKSCATTER.search(last))
+
+    wanted = [label for label in labels if part is None or part.lower() in label.lower()]
+    if not wanted:
+        choices = f"choose one of {', '.join(labels[:12])} with --band" if labels else "give a radar image"
+        raise InputError(f"{container} holds no raster{f' named {part}' if part else ''}: {choices}.")
+    best = max(wanted, key=rank)
+    if len(wanted) > 1:
+        log.info("%s holds %d rasters: reading %s (--band chooses another)", container, len(labels), best)
+    return names[labels.index(best)]
+
+
+def _open(name: str) -> Any:
+    try:
+        with _opening, warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
+            return rasterio.open(name)
+    except RasterioError as error:
+        if _is_vector(name):
+            raise InputError(f"{name} is a vector map, not a scene: give the scene first, then the map.") from error
+        raise InputError(
+            f"The scene {name} cannot be read ({_root_cause(error)}): check that it is a complete raster file."
+        ) from error
+
+
+def is_raster(name: str) -> bool:
+    try:
+        with _opening, warnings.catch_warnings(action="ignore"), rasterio.open(name):
+            return True
+    except RasterioError:
+        return False
+
+
+def _is_vector(name: str) -> bool:
+    import pyogrio
+
+    try:
+        return name.lower().endswith("parquet") or len(pyogrio.list_layers(name)) > 0
+    except pyogrio.errors.DataSourceError:
+        return False
+
+
+def _root_cause(error: BaseException) -> str:
+    return _root_cause(error.__cause__) if error.__cause__ else " ".join(str(error).split()).rstrip(".")

@@ -1,0 +1,166 @@
+"""A SAR scene as log intensity, read by window.
+
+`Scene.detected["units"]` says what the bands hold once their scale and offset tags are applied, and so how to resample:
+
+- "power": interpolate or average as it is.
+- "amplitude": square, resample, take the root.
+- "db": raise to power (10 ** (value / 10)), resample, return to decibels.
+- "scaled-db": logarithmic with an unknown gain and offset, as in most 8-bit pictures. Resample as it is, or as "db"
+  after multiplying by `detected["db_per_unit"]`, which is a nominal figure.
+- "complex": complex values, or bands of I and Q. Nearest neighbour only: interpolation would lose the phase.
+
+If `detected["palette"]` is true, values are indices: nearest neighbour only. `detected["bands"]` lists the radar bands,
+counted from 1; other bands are not in these units. `detected["fill"]` lists stored values that make an empty border.
+"""
+
+from __future__ import annotations
+
+import logging
+import math
+import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import rasterio
+from rasterio.windows import Window
+
+from sar2map.pipeline.errors import InputError
+from sar2map.pipeline.read.bands import BandChoice, Bands, band_name, candidate_bands, split_choice
+from sar2map.pipeline.read.georeferencing import read_georeferencing
+from sar2map.pipeline.read.radiometry import UNITS, detect_channels, power_floor
+from sar2map.pipeline.read.raster import Raster
+from sar2map.pipeline.read.sample import sample_scene
+from sar2map.solvers.compute import Array, parallel_map
+
+log = logging.getLogger(__name__)
+
+MOST_PIXELS = 20_000_000_000  # over forty Sentinel-1 frames
+SMALLEST_PX = 64  # a narrower scene holds too few lines to tell a match from chance
+CACHE_BYTES = 192 * 2**20  # GDAL's default grows with the machine; this holds a window's strips of a full frame
+EXACT_LOOKS = 4  # up to here every pixel is averaged, whatever the cost
+MOST_SAMPLES = 2**24  # beyond that, a read picks about this many pixels,
+FEWEST_SAMPLES = 3  # but at least this many each way in each look
+STRIP_SAMPLES = 2**22  # pixels converted at a time, which bounds memory
+
+
+@contextmanager
+def open_scene(scene: Any, band: BandChoice = None, units: str | None = None) -> Iterator[Scene]:
+    """Open a path or take an open rasterio dataset. `band` (numbers or names) and `units` override detection."""
+    if units is not None and str(units).lower() not in UNITS:
+        raise InputError(f"There are no units called {units}: give --units one of {', '.join(UNITS)}.")
+    choice = split_choice(band)
+    part = choice[0] if len(choice) == 1 and isinstance(choice[0], str) else None
+    cache = {} if "GDAL_CACHEMAX" in os.environ else {"GDAL_CACHEMAX": CACHE_BYTES}
+    with rasterio.Env(**cache), closing(Raster(scene, part)) as raster:
+        yield Scene(raster, [] if raster.is_part else choice, units and units.lower())
+
+
+class Scene:
+    """`flaw` says why the scene cannot be registered to any map (empty, constant or too small), or is None."""
+
+    def __init__(self, raster: Raster, choice: list[int | str], units: str | None) -> None:
+        self._raster, self.path = raster, raster.path
+        with raster.borrow() as dataset:
+            self.width: int = dataset.width
+            self.height: int = dataset.height
+            if self.width * self.height > MOST_PIXELS:
+                raise InputError(
+                    f"The scene is {self.width} x {self.height} pixels, over the limit of {MOST_PIXELS:,}: "
+                    "cut it into parts, for example with gdal_retile."
+                )
+            self.georeferencing, placed_by = read_georeferencing(dataset)
+            self.detected: dict[str, Any] = {**self._detect(dataset, choice, units), "georeferencing": placed_by}
+        log.info(
+            "Scene: %d x %d, %s in band %s, georeferencing: %s", self.width, self.height, self.detected["units"],
+            ", ".join(map(str, self.detected["bands"])), placed_by,
+        )  # fmt: skip
+
+    def _detect(self, dataset: Any, choice: list[int | str], units: str | None) -> dict[str, Any]:
+        bands = Bands.of(dataset, candidate_bands(dataset, choice))
+        names = [band_name(dataset, index) for index in bands.indexes]
+        sample = sample_scene(dataset, bands)
+        if units == "complex" and sample.values.dtype.kind != "c" and len(names) < 2:
+            raise InputError("--units complex needs a complex band, or two bands of I and Q: choose other units.")
+        channels = detect_channels(sample.values, names, sample.whole, units, chosen=bool(choice))
+        used = [k for channel in channels for k in channel.bands]
+        if len(used) < len(names):
+            bands = Bands.of(dataset, [bands.indexes[k] for k in used])
+            sample = sample_scene(dataset, bands)
+        self._channels = [replace(each, bands=tuple(map(used.index, each.bands))) for each in channels]
+        self._bands, self._fill = bands, sample.fill
+        self._floor = power_floor(self._power(sample.values))
+        self.flaw = _flaw(self.width, self.height, sample.values)
+        return {
+            "units": channels[0].units,
+            **({"db_per_unit": channels[0].db_per_unit} if channels[0].units == "scaled-db" else {}),
+            "bands": bands.indexes,
+            "band_names": [names[k] for k in used],
+            "palette": bands.greys is not None,
+            "fill": list(sample.fill.values),
+        }
+
+    def read(self, box: tuple[int, int, int, int], looks: int = 1) -> Array:
+        """Natural-log intensity as float32, with NaN where there are no data, as outside the scene.
+
+        `box` is (left, top, right, bottom). Each output pixel is the mean power of `looks` x `looks` pixels, and is
+        NaN unless most of them are valid. The level is arbitrary. Several threads may read at once.
+        """
+        left, top, right, bottom = map(int, box)
+        image = np.full((max(bottom - top, 0) // looks, max(right - left, 0) // looks), np.nan, np.float32)
+        first_column, last_column = max(-(left // looks), 0), min((self.width - left) // looks, image.shape[1])
+        first_row, last_row = max(-(top // looks), 0), min((self.height - top) // looks, image.shape[0])
+        columns, rows = last_column - first_column, last_row - first_row
+        if columns <= 0 or rows <= 0:
+            return image
+        affordable = max(math.isqrt(MOST_SAMPLES // (rows * columns)), FEWEST_SAMPLES)
+        samples = looks if looks <= EXACT_LOOKS else min(looks, affordable)
+        step = max(STRIP_SAMPLES // (columns * samples**2), 1)
+
+        def read_strip(row: int) -> None:
+            height = min(step, last_row - row)
+            window = Window(left + first_column * looks, top + row * looks, columns * looks, height * looks)
+            with self._raster.borrow() as dataset:
+                stored, mask = self._bands.read(dataset, window, (height * samples, columns * samples))
+            power = _multilook(self._power(self._bands.values(stored, mask, self._fill)), samples)
+            power += self._floor
+            np.log(power, out=image[row : row + height, first_column:last_column])
+
+        parallel_map(read_strip, range(first_row, last_row, step))
+        return image
+
+    def _power(self, values: Array) -> Array:
+        with np.errstate(over="ignore", invalid="ignore"):
+            power = self._channels[0].power(values)
+            for channel in self._channels[1:]:
+                power += channel.power(values)
+        return np.minimum(power, 1e30, out=power)  # so that sums stay finite in float32
+
+
+def _multilook(power: Array, looks: int) -> Array:
+    if looks == 1:
+        return power
+    missing = np.isnan(power)
+    if not missing.any():
+        return _block_sums(power, looks) / looks**2
+    counts = _block_sums((~missing).astype(np.float32), looks)
+    power[missing] = 0
+    return _block_sums(power, looks) / np.where(2 * counts > looks**2, counts, np.nan)
+
+
+def _block_sums(image: Array, side: int) -> Array:
+    rows = image.reshape(-1, side, image.shape[1]).sum(axis=1)
+    return sum((rows[:, k::side] for k in range(1, side)), rows[:, ::side])
+
+
+def _flaw(width: int, height: int, sample: Array) -> str | None:
+    if min(width, height) < SMALLEST_PX:
+        return f"The scene is only {width} x {height} pixels: give one of at least {SMALLEST_PX} each way."
+    values = [band[np.isfinite(band)] for band in sample]
+    if not all(band.size for band in values):
+        return "The scene is empty, all nodata or zeros: check the export that made it, or choose another --band."
+    if all((band == band[0]).all() for band in values):
+        return "The scene has one constant value: check the export that made it, or choose another --band."
+    return None

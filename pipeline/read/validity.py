@@ -1,0 +1,89 @@
+"""Which pixels hold no data, whether or not the file says so.
+
+A border of zeros is seldom flagged, and its rim would be the strongest edge in the scene. Yet zeros are also what dark
+water becomes in 8 bits. They are told apart by their runs: a border's reach the edge of what was read.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from sar2map.solvers.compute import Array, kernel
+
+HOLE_PX = 8  # speckle does not repeat one value this often in a row
+CLIPPED_SHARE = 1e-4  # with more lone zeros than this the data were clipped, and a lake may be all zeros
+GAP = 0.25  # a fill value lies this far below the data, as a share of their range; a clipping level touches them
+
+
+@dataclass(frozen=True)
+class Fill:
+    """Stored values that stand for no data where they come in runs."""
+
+    values: tuple[float, ...] = (0.0,)
+    holes: bool = True  # whether a patch of them that data enclose is missing too
+
+    def covers(self, stored: Array) -> Array | None:
+        """For stored values (band, row, column), the pixels that are filled in every band; None if there are none."""
+        suspect = stored == self.values[0]
+        for value in self.values[1:]:
+            suspect |= stored == value
+        if stored.dtype.kind == "f":
+            suspect |= stored == -np.inf  # zero, in decibels
+        suspect = suspect.all(axis=0)
+        if not suspect.any():
+            return None
+        suspect |= np.isnan(stored[0])  # a rim of zeros may lie within one of NaN
+        return _in_runs(suspect, HOLE_PX if self.holes else max(suspect.shape))
+
+
+def detect_fill(patches: Array, corners: Array, nodata: float | None) -> Fill:
+    """From stored values (band, patch, row, column) of patches all over the scene, and of those at its corners."""
+    zero = (patches == 0).all(axis=0)
+    lone = zero[:, :, 1:-1] & ~zero[:, :, :-2] & ~zero[:, :, 2:]
+    holes = nodata == 0 or bool(lone.sum() <= CLIPPED_SHARE * (~zero).sum())
+    if patches.dtype.kind == "c":
+        return Fill(holes=holes)
+    return Fill((0.0, *_unflagged(patches[0], corners[0], nodata)), holes)
+
+
+def _unflagged(patches: Array, corners: Array, nodata: float | None) -> list[float]:
+    """Values such as -9999 far below the data, and a highest value, such as white, that fills two corners."""
+    values = patches[np.isfinite(patches) & (patches != 0) & (patches != nodata)]
+    if not values.size:
+        return []
+    lowest, highest = float(values.min()), float(values.max())
+    rest = values[(values > lowest) & (values < highest)]
+    if not rest.size:
+        return []
+    floor, ceiling = float(rest.min()), float(rest.max())
+    below = floor - lowest > GAP * (ceiling - floor) and (values == lowest).sum() >= HOLE_PX
+    rims = np.stack([corners[:, 0, :HOLE_PX], corners[:, :HOLE_PX, 0]])
+    above = (rims == highest).all(axis=2).any(axis=0).sum() >= 2
+    return [value for value, found in ((lowest, below), (highest, above)) if found]
+
+
+@kernel
+def _in_runs(suspect: Array, longest: int) -> Array:
+    """Suspects in a run, across or down, that reaches the array's edge or is `longest` long."""
+    rows, columns = suspect.shape
+    found = np.zeros((rows, columns), np.bool_)
+    down = np.zeros(columns, np.int64)  # the length of the run that ends just above
+    for row in range(rows + 1):
+        across = 0
+        for column in range(columns + 1):
+            if row < rows and column < columns and suspect[row, column]:
+                across += 1
+                down[column] += 1
+                continue
+            if across and (across >= longest or across == column or column == columns):
+                for k in range(column - across, column):
+                    found[row, k] = True
+            across = 0
+            if column < columns and down[column]:
+                if down[column] >= longest or down[column] == row or row == rows:
+                    for k in range(row - down[column], row):
+                        found[k, column] = True
+                down[column] = 0
+    return found

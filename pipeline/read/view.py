@@ -1,0 +1,149 @@
+"""One layer of a map as seen through a box of a scene's pixels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import shapely
+from pyproj import CRS
+
+from sar2map.pipeline.read.crs import Operation, full_turn, unwrap
+from sar2map.pipeline.read.georeferencing import Box, Georeferencing
+from sar2map.pipeline.read.layers import Source
+from sar2map.pipeline.read.linework import clip
+from sar2map.pipeline.read.paths import Bounds, Paths, touching
+from sar2map.solvers.compute import Array, kernel
+
+LATTICE = 9  # points each way at which a box is projected
+BULGE = 0.02  # between those points the box may reach this much farther, as a share of its size
+MOST_SPREAD = 200_000  # points that stand for one read's lines in a rough count
+
+
+def lattice(box: Box) -> Array:
+    xs, ys = np.linspace(box[0], box[2], LATTICE), np.linspace(box[1], box[3], LATTICE)
+    return np.stack(np.meshgrid(xs, ys), axis=-1).reshape(-1, 2)
+
+
+class View:
+    def __init__(self, source: Source, crs: CRS, operation: Operation, georeferencing: Georeferencing, box: Box):
+        self._source, self._operation, self._georeferencing, self._box = source, operation, georeferencing, box
+        self._turn = full_turn(crs)
+        xy = operation.backward(georeferencing.to_map(lattice(box)))
+        regions = _regions(xy[np.isfinite(xy).all(axis=1)], self._turn)
+        self.regions = [region for region in regions if touching(np.array(source.bounds), region)]
+        self._px_per_unit = self._scales(xy) if self.regions else np.ones(2)
+
+    def to_pixels(self, xy: Array) -> Array:
+        return self._georeferencing.to_pixels(self._operation.forward(xy))
+
+    def edges(self, longest_px: float) -> Iterator[tuple[Paths, Array, Array]]:
+        """For each read: its paths, their edges in pixels in pieces of about this length, and each piece's path."""
+        for region in self.regions:
+            paths = self._source.paths(region)
+            edges, owners = self._clipped(paths, region)
+            xy, first, parents = _cut(edges, np.ceil(self._lengths_px(edges) / longest_px).astype(np.int64))
+            yield paths, self.to_pixels(xy).take(np.column_stack([first, first + 1]), axis=0), owners[parents]
+
+    def spread(self, step_px: float) -> Iterator[tuple[Array, float]]:
+        """For each read: pixels at even steps along its lines, and the length of a step."""
+        for region in self.regions:
+            edges, _ = self._clipped(self._source.paths(region), region)
+            lengths = self._lengths_px(edges)
+            if len(edges):
+                ends = np.cumsum(lengths)
+                step = max(min(step_px, ends[-1] / 64), ends[-1] / MOST_SPREAD)
+                marks = np.arange(step / 2, ends[-1], step)
+                on = np.searchsorted(ends, marks)
+                back = ((ends[on] - marks) / lengths[on])[:, None]
+                yield self.to_pixels(edges[on, 1] + back * (edges[on, 0] - edges[on, 1])), step
+
+    def features(self) -> Any:
+        import geopandas
+        import pandas
+
+        frames = [self._source.frame(region) for region in self.regions]
+        if not frames:
+            return geopandas.GeoDataFrame(geometry=[], crs=self._georeferencing.crs)
+        frame = pandas.concat(frames)
+        frame = frame[~frame.index.duplicated()].sort_index()
+        moved = shapely.transform(np.asarray(frame.geometry.array), self._to_scene_crs)
+        frame = frame.set_geometry(geopandas.array.from_shapely(moved, crs=self._georeferencing.crs))
+        rim = shapely.segmentize(shapely.box(*self._box), (self._box[2] - self._box[0]) / 32)
+        footprint = shapely.transform(rim, self._georeferencing.to_map)
+        shapely.prepare(footprint)
+        with np.errstate(invalid="ignore"):
+            return frame[shapely.intersects(footprint, moved)]
+
+    def _to_scene_crs(self, xy: Array) -> Array:
+        """With longitudes on the scene's side of the antimeridian."""
+        xs, ys = self._operation.forward(xy).T
+        scene = self._georeferencing
+        return np.column_stack([unwrap(xs, scene.matrix[0, 2], full_turn(scene.crs)), ys])
+
+    def _clipped(self, paths: Paths, region: Bounds) -> tuple[Array, Array]:
+        edges, owners = paths.edges(region)
+        if self._turn and max(-region[0], region[2]) >= self._turn / 2:
+            edges, owners = _across_antimeridian(edges, owners, self._turn)
+        edges, kept = clip(edges, region)
+        return edges, owners[kept]
+
+    def _lengths_px(self, edges: Array) -> Array:
+        across, along = ((edges[:, 1, k] - edges[:, 0, k]) * self._px_per_unit[k] for k in range(2))
+        return np.sqrt(across * across + along * along)
+
+    def _scales(self, xy: Array) -> Array:
+        """Pixels to a unit of the layer's x and of its y, as is usual within the box."""
+        xy = xy[np.isfinite(xy).all(axis=1)]
+        step = -1e-7 * self._turn * np.sign(xy[0, 1] or 1) if self._turn else 1.0  # away from the nearer pole
+        here, east, north = (self.to_pixels(xy + offset) for offset in np.array([[0, 0], [step, 0], [0, step]]))
+        scales = np.array([np.hypot(*(moved - here).T) for moved in (east, north)]) / abs(step)
+        return np.median(np.nan_to_num(scales, posinf=0), axis=1).clip(1e-12)
+
+
+def _regions(xy: Array, turn: float) -> list[Bounds]:
+    """Bounds around some points. In degrees they repeat every turn, and around a pole they take in all longitudes."""
+    if not len(xy):
+        return []
+    xy = np.column_stack([unwrap(xy[:, 0], xy[len(xy) // 2, 0], turn), xy[:, 1]])
+    margin = BULGE * np.ptp(xy, axis=0)
+    (left, bottom), (right, top) = (xy.min(axis=0) - margin).tolist(), (xy.max(axis=0) + margin).tolist()
+    if not turn:
+        return [(left, bottom, right, top)]
+    if right - left > turn / 2:
+        return [(-turn, bottom, turn, turn / 4) if top > -bottom else (-turn, -turn / 4, turn, top)]
+    return [(left + shift, bottom, right + shift, top) for shift in (0, -turn, turn)]
+
+
+def _across_antimeridian(edges: Array, owners: Array, turn: float) -> tuple[Array, Array]:
+    """Drop the seam along which polygons were cut there, and edges that seem to run the long way round the Earth."""
+    xs = edges[..., 0]
+    seam = (np.abs(np.abs(xs) - turn / 2) < 1e-9).all(axis=1)
+    real = ~seam & (np.abs(xs[:, 1] - xs[:, 0]) < turn / 2)
+    return edges[real], owners[real]
+
+
+def _cut(edges: Array, counts: Array) -> tuple[Array, Array, Array]:
+    """Cut each edge into equal pieces: their vertices, each piece's first vertex, and its edge.
+
+    A vertex that two pieces share is listed once, which halves the work of projecting them.
+    """
+    parents = np.repeat(np.arange(len(edges)), counts)
+    return *_vertices(edges, counts, len(parents)), parents
+
+
+@kernel
+def _vertices(edges: Array, counts: Array, pieces: int) -> tuple[Array, Array]:
+    xy, first = np.empty((pieces + len(edges), 2)), np.empty(pieces, np.int64)
+    at = piece = 0
+    for i in range(len(edges)):
+        if at == 0 or xy[at - 1, 0] != edges[i, 0, 0] or xy[at - 1, 1] != edges[i, 0, 1]:
+            xy[at, 0], xy[at, 1] = edges[i, 0, 0], edges[i, 0, 1]
+            at += 1
+        for left in range(counts[i] - 1, -1, -1):
+            for axis in range(2):
+                xy[at, axis] = edges[i, 1, axis] - left / counts[i] * (edges[i, 1, axis] - edges[i, 0, axis])
+            first[piece] = at - 1
+            at, piece = at + 1, piece + 1
+    return xy[:at], first
