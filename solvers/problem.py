@@ -16,6 +16,8 @@ from sar2map.solvers.segments import lengths, near_pairs
 
 NULL = -1  # the label of clutter
 MAX_TURN = math.radians(10)  # how far a warp may turn a line, beyond what the noise of its ends does
+TWIST = 0.04  # the deviation, in radians, of the turn that a warp gives a line
+OVERHANG = 0.25  # share of its length by which a line may run past the end of a map line that continues in the next
 MAX_MISFIT = 9.0  # beyond three standard deviations a data line does not lie on a model line
 
 
@@ -59,23 +61,31 @@ def _sines(data: Array, model: Array, pairs: Array) -> Array:
 
 
 @kernel
-def misfit(data: Array, i: int, model: Array, a: int, dx: float, dy: float, noise_px: float) -> float:
-    """How badly data line `i`, displaced by (dx, dy), lies on model line `a`, as a squared number of deviations.
+def line_frame(
+    data: Array, i: int, model: Array, a: int, noise_px: float
+) -> tuple[float, float, float, float, float, float, float]:
+    """Data line `i` as seen from model line `a`: everything in `misfit` that a displacement leaves unchanged.
 
-    It sums the offset across the model line, the twist (which a warp adds to) and the overhang past its ends.
+    That is the model line's unit direction (2); the data's midpoint across it and along it, from its middle; how far
+    that midpoint can slide before an end overhangs; the twist's cost; and the variance of an overhang.
     """
     vx, vy = model[a, 1, 0] - model[a, 0, 0], model[a, 1, 1] - model[a, 0, 1]
     size = math.sqrt(vx * vx + vy * vy) + 1e-12
     vx, vy = vx / size, vy / size
-    x0, y0 = data[i, 0, 0] + dx - model[a, 0, 0], data[i, 0, 1] + dy - model[a, 0, 1]
-    x1, y1 = data[i, 1, 0] + dx - model[a, 0, 0], data[i, 1, 1] + dy - model[a, 0, 1]
-    across0, across1 = y0 * vx - x0 * vy, y1 * vx - x1 * vy
-    along0, along1 = x0 * vx + y0 * vy, x1 * vx + y1 * vy
-    span = abs(along1 - along0)
-    overhang = max(-min(along0, along1), 0.0) + max(max(along0, along1) - size, 0.0)
-    variance = noise_px * noise_px
-    return (
-        (across0 + across1) ** 2 / (4 * variance)
-        + (across0 - across1) ** 2 / (2 * variance + (0.04 * span) ** 2)
-        + overhang**2 / (2 * variance + (0.25 * span) ** 2)
-    )
+    ux, uy = data[i, 1, 0] - data[i, 0, 0], data[i, 1, 1] - data[i, 0, 1]
+    x = (data[i, 0, 0] + data[i, 1, 0] - model[a, 0, 0] - model[a, 1, 0]) / 2
+    y = (data[i, 0, 1] + data[i, 1, 1] - model[a, 0, 1] - model[a, 1, 1]) / 2
+    span, variance = abs(ux * vx + uy * vy), 2 * noise_px * noise_px
+    twist = (uy * vx - ux * vy) ** 2 / (variance + (TWIST * span) ** 2)
+    return vx, vy, y * vx - x * vy, x * vx + y * vy, (size - span) / 2, twist, variance + (OVERHANG * span) ** 2
+
+
+@kernel
+def misfit(data: Array, i: int, model: Array, a: int, dx: float, dy: float, noise_px: float) -> float:
+    """How badly data line `i`, displaced by (dx, dy), lies on model line `a`, as a squared number of deviations.
+
+    It sums the offset across the model line, the twist and the overhang past its ends.
+    """
+    vx, vy, across, along, slack, twist, overhang_variance = line_frame(data, i, model, a, noise_px)
+    overhang = max(abs(along + dx * vx + dy * vy) - slack, 0.0)
+    return ((across + dy * vx - dx * vy) / noise_px) ** 2 + twist + overhang**2 / overhang_variance

@@ -1,0 +1,98 @@
+"""Edge and ridge segments of a scene, one view at a time."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from sar2map.pipeline.read.scene import Scene
+from sar2map.pipeline.response import SCALES_PX, respond, speckle_scale
+from sar2map.pipeline.tracing import trace_segments
+from sar2map.solvers.compute import Array, parallel_map
+from sar2map.solvers.fields import Lines
+from sar2map.solvers.segments import midpoints
+
+Box = tuple[int, int, int, int]  # left, top, right, bottom
+
+FLOORS = (1.2, 0.84, 0.84)  # the strength that a crest needs, by kind; ridges are rectified, so run lower
+FAINT_MASS = 3.0  # in floors; speckle makes crests this heavy, yet in a town they are most of the streets
+CLEAR_MASS = 12.0  # speckle alone seldom makes a crest this heavy
+COMPANY = 10  # so faint lines are kept only where this many clear ones lie in the 3 x 3 blocks around
+COMPANY_BLOCK = 32
+SAMPLE_PX = 512  # the speckle is judged on a sample this wide
+TILE_PX = 1024  # a whole scene is extracted in tiles of this many multilooked pixels
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    """A window of the scene, with `looks` x `looks` pixels averaged into one."""
+
+    box: Box
+    looks: int
+    response: Array  # (3, 2, rows, columns): see `respond`
+    valid: Array  # (rows, columns)
+    lines: Lines  # in the scene's pixels; kinds index LINE_KINDS
+
+    def to_view(self, pixels: Array) -> Array:
+        return (pixels - self.box[:2]) / self.looks
+
+
+def extract_view(scene: Scene, box: Box, looks: int = 1, sigma_px: float | None = None) -> View:
+    """Extract at the smoothing scale `sigma_px` (in multilooked pixels), or at the one that the speckle asks for."""
+    image = scene.read(box, looks)
+    if sigma_px is None:
+        sigma_px = speckle_scale(_sample(image))
+        more = int(sigma_px / SCALES_PX[0] + 0.01)
+        if more > 1:
+            return extract_view(scene, box, looks * more, sigma_px / more)
+    response, valid = respond(image, sigma_px)
+    lines = _find_lines(response)
+    return View(box, looks, response, valid, lines._replace(segments=lines.segments * looks + box[:2]))
+
+
+def extract_scene(scene: Scene) -> tuple[Array, Array]:
+    """All of a scene's segments `(n, 2, 2)` and their kinds, tile by tile."""
+    margin = 16  # so that the filters see across the seams
+    corners = [(x, y) for y in range(0, scene.height, TILE_PX) for x in range(0, scene.width, TILE_PX)]
+
+    def extract(corner: tuple[int, int]) -> Lines:
+        x, y = corner
+        right, bottom = min(x + TILE_PX + margin, scene.width), min(y + TILE_PX + margin, scene.height)
+        lines = extract_view(scene, (max(x - margin, 0), max(y - margin, 0), right, bottom)).lines
+        where = midpoints(lines.segments) - corner
+        return lines.take(((where >= 0) & (where < TILE_PX)).all(axis=1))
+
+    tiles = parallel_map(extract, corners)
+    return np.concatenate([tile.segments for tile in tiles]), np.concatenate([tile.kinds for tile in tiles])
+
+
+def _sample(image: Array) -> Array:
+    """Nine patches from across the valid area, side by side with invalid seams between them."""
+    side = SAMPLE_PX // 3
+    if image.size <= SAMPLE_PX**2 or min(image.shape) < side:
+        return image
+    rows, columns = image.shape[0] // side, image.shape[1] // side
+    patches = image[: rows * side, : columns * side].reshape(rows, side, columns, side).swapaxes(1, 2)
+    coarse = patches[:, :, ::8, ::8].reshape(rows * columns, -1)
+    filled = np.isfinite(coarse).mean(axis=1)
+    usable = np.flatnonzero(filled >= filled.max() / 2)
+    chosen = usable[np.unique(np.linspace(0, len(usable) - 1, 9).round().astype(int))]
+    strip = np.pad(patches[chosen // columns, chosen % columns], ((0, 0), (0, 2), (0, 0)), constant_values=np.nan)
+    return strip.reshape(-1, side)
+
+
+def _find_lines(response: Array) -> Lines:
+    traced = parallel_map(lambda kind: trace_segments(response[kind], FLOORS[kind], FAINT_MASS * FLOORS[kind]), range(3))
+    segments, strengths, masses = (np.concatenate(part) for part in zip(*traced, strict=True))
+    kinds = np.repeat(np.arange(3), [len(part[0]) for part in traced])
+    strengths, masses = strengths / np.take(FLOORS, kinds), masses / np.take(FLOORS, kinds)
+    clear = masses >= CLEAR_MASS
+    columns, rows = (midpoints(segments) // COMPANY_BLOCK).astype(int).T
+    counts = np.zeros([math.ceil(size / COMPANY_BLOCK) for size in response.shape[2:]], int)
+    np.add.at(counts, (rows[clear], columns[clear]), 1)
+    company = ndimage.correlate(counts, np.ones((3, 3), int))[rows, columns] >= COMPANY
+    weights = strengths / 2 * masses / (masses + CLEAR_MASS / 2)
+    return Lines(segments, weights, kinds).take(clear | company)

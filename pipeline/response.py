@@ -1,0 +1,153 @@
+"""How strongly each pixel looks like an edge, a dark line or a bright line, and in which direction.
+
+A response is a vector (s cos 2a, s sin 2a): s is the strength in standard deviations of the local speckle and
+texture, and a is the heading of the normal. Doubling the angle makes opposite normals agree.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from skimage.filters import gaussian
+
+from sar2map.solvers.compute import Array, kernel
+
+SCALES_PX = (1.1, 1.5, 2.2, 3.3, 4.4, 6.6)  # smoothing scales to choose from, finest first
+STRUCTURE_SHOWS = 1.2  # speckle's gradient is Rayleigh; a tail this much heavier means that structure stands out
+SATURATION = 4.0  # strengths level off here, so that one bright building cannot outvote a street
+NOISE_BLOCK = 16  # the local noise is measured over 3 x 3 blocks of this many pixels
+FLANK = 0.5  # a step edge curves the image on both its flanks; this share of its slope is taken off the ridges
+
+
+def smooth(image: Array, sigma_px: float) -> Array:
+    """Gaussian smoothing. Stray invalid pixels are filled; invalid areas grow, which hides their rims."""
+    return gaussian(_fill_strays(image), sigma_px, mode="reflect", truncate=3.0, preserve_range=True)
+
+
+def speckle_scale(image: Array) -> float:
+    """The finest smoothing, in pixels, at which the scene's structure stands out of its speckle."""
+    for sigma_px in SCALES_PX:
+        smoothed = smooth(image, sigma_px)
+        slopes = np.hypot(smoothed[2::2, 1:-1:2] - smoothed[:-2:2, 1:-1:2], smoothed[1:-1:2, 2::2] - smoothed[1:-1:2, :-2:2])
+        slopes = slopes[slopes > 0]
+        if len(slopes) < 100:
+            break
+        median, tail = np.percentile(slopes, [50, 99.8])
+        if tail >= STRUCTURE_SHOWS * 3 * median:  # a Rayleigh's 99.8th percentile is 3 medians
+            return sigma_px
+    return SCALES_PX[0]
+
+
+def respond(image: Array, sigma_px: float) -> tuple[Array, Array]:
+    """The responses `(3, 2, rows, columns)` in the order of LINE_KINDS, and the mask of where they are defined."""
+    derivatives = _derivatives(smooth(image, sigma_px))
+    valid = np.isfinite(derivatives[4])
+    return _responses(derivatives, _noise(derivatives[:2]), _noise(derivatives[2:4]), sigma_px), valid
+
+
+def _noise(vectors: Array) -> Array:
+    """The deviation of each component by block: halfway, in variance, between the local one and the scene's."""
+    sizes = np.hypot(*vectors[:, ::2, ::2])
+    textured = sizes[::2, ::2][sizes[::2, ::2] > 0]
+    overall = np.median(textured) / math.sqrt(math.log(4)) if len(textured) else 1.0
+    local = _block_means(sizes, NOISE_BLOCK // 2) / math.sqrt(math.pi / 2)
+    return np.sqrt((overall**2 + np.maximum(local, overall / 2) ** 2) / 2).astype(np.float32)
+
+
+@kernel
+def _fill_strays(image: Array) -> Array:
+    filled = image.copy()
+    for y in range(1, image.shape[0] - 1):
+        for x in range(1, image.shape[1] - 1):
+            if math.isnan(image[y, x]):
+                total, count = 0.0, 0
+                for j in range(y - 1, y + 2):
+                    for i in range(x - 1, x + 2):
+                        if not math.isnan(image[j, i]):
+                            total, count = total + image[j, i], count + 1
+                if count >= 5:
+                    filled[y, x] = total / count
+    return filled
+
+
+@kernel
+def _derivatives(g: Array) -> Array:
+    """The gradient (2), the Hessian's traceless part (2) and its trace; NaN at the border."""
+    rows, columns = g.shape
+    out = np.full((5, rows, columns), np.nan, np.float32)
+    half, quarter, two = np.float32(0.5), np.float32(0.25), np.float32(2)
+    for y in range(2, rows - 2):
+        up, mid, down = g[y - 1], g[y], g[y + 1]
+        for x in range(2, columns - 2):
+            xx = mid[x - 1] - two * mid[x] + mid[x + 1]
+            yy = up[x] - two * mid[x] + down[x]
+            xy = quarter * (up[x - 1] - up[x + 1] - down[x - 1] + down[x + 1])
+            out[0, y, x], out[1, y, x] = half * (mid[x + 1] - mid[x - 1]), half * (down[x] - up[x])
+            out[2, y, x], out[3, y, x], out[4, y, x] = xx - yy, two * xy, xx + yy + xy - xy
+    return out
+
+
+@kernel
+def _block_means(values: Array, block: int) -> Array:
+    rows, columns = values.shape[0] // block + 1, values.shape[1] // block + 1
+    totals, counts = np.zeros((rows + 2, columns + 2)), np.zeros((rows + 2, columns + 2))
+    for y in range(values.shape[0]):
+        for x in range(values.shape[1]):
+            if values[y, x] > 0:
+                totals[y // block + 1, x // block + 1] += values[y, x]
+                counts[y // block + 1, x // block + 1] += 1
+    means = np.empty((rows, columns))
+    for y in range(rows):
+        for x in range(columns):
+            means[y, x] = totals[y : y + 3, x : x + 3].sum() / max(counts[y : y + 3, x : x + 3].sum(), 1)
+    return means
+
+
+@kernel
+def _responses(derivatives: Array, slope_noise: Array, curve_noise: Array, sigma_px: float) -> Array:
+    rows, columns = derivatives.shape[1:]
+    out = np.empty((3, 2, rows, columns), np.float32)
+    slope_scale, curve_scale = np.empty(columns, np.float32), np.empty(columns, np.float32)
+    for y in range(rows):
+        if y % NOISE_BLOCK == 0:
+            for x in range(columns):
+                slope_scale[x] = 1 / slope_noise[y // NOISE_BLOCK, x // NOISE_BLOCK]
+                curve_scale[x] = 1 / curve_noise[y // NOISE_BLOCK, x // NOISE_BLOCK]
+        gx, gy, hx, hy = derivatives[0, y], derivatives[1, y], derivatives[2, y], derivatives[3, y]
+        _edge_row(gx, gy, derivatives[4, y], slope_scale, out[0, 0, y], out[0, 1, y])
+        for kind, sign in ((1, np.float32(1)), (2, np.float32(-1))):
+            flank = np.float32(FLANK / sigma_px)
+            _ridge_row(gx, gy, hx, hy, derivatives[4, y], sign, flank, curve_scale, out[kind, 0, y], out[kind, 1, y])
+    return out
+
+
+@kernel
+def _saturate(strength: float) -> float:
+    return strength / np.sqrt(np.float32(1) + strength * strength * np.float32(SATURATION**-2))
+
+
+@kernel
+def _edge_row(gx: Array, gy: Array, trace: Array, scale: Array, cosine: Array, sine: Array) -> None:
+    for x in range(len(gx)):
+        squared = gx[x] * gx[x] + gy[x] * gy[x] + np.float32(1e-30)
+        gain = _saturate(np.sqrt(squared) * scale[x]) / squared
+        defined = trace[x] == trace[x]
+        cosine[x] = gain * (gx[x] * gx[x] - gy[x] * gy[x]) if defined else np.float32(0)
+        sine[x] = gain * np.float32(2) * gx[x] * gy[x] if defined else np.float32(0)
+
+
+@kernel
+def _ridge_row(
+    gx: Array, gy: Array, hx: Array, hy: Array, trace: Array, sign: float, flank: float, scale: Array,
+    cosine: Array, sine: Array,
+) -> None:  # fmt: skip
+    """A line curves the image across itself only; a blob, both ways, and a saddle, in opposite senses."""
+    for x in range(len(gx)):
+        unequal = np.sqrt(hx[x] * hx[x] + hy[x] * hy[x]) + np.float32(1e-20)
+        across = min(unequal, np.float32(0.5) * (sign * trace[x] + unequal))
+        strength = across - flank * np.sqrt(gx[x] * gx[x] + gy[x] * gy[x])
+        gain = sign * _saturate(strength * scale[x]) / unequal
+        shows = strength > 0 and trace[x] == trace[x]
+        cosine[x] = gain * hx[x] if shows else np.float32(0)
+        sine[x] = gain * hy[x] if shows else np.float32(0)

@@ -1,0 +1,42 @@
+"""The schedule of section 3.1: lines, then corners given the lines, then lines given the corners."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+
+from sar2map.solvers.compute import Array
+from sar2map.solvers.problem import NULL, Problem
+from sar2map.solvers.relaxation.criterion import Dictionary, Measurements, likeliest, relax
+from sar2map.solvers.relaxation.geometric import GeometricLevels
+from sar2map.solvers.relaxation.levels import given_corners, given_lines
+
+
+class Levels(Protocol):
+    """A source of dictionaries."""
+
+    def lines(self) -> tuple[Dictionary, Measurements]: ...
+
+    def corners(self) -> tuple[Dictionary, Measurements]: ...
+
+
+def match_relaxation(
+    problem: Problem, dictionary: Callable[[Problem], Levels] = GeometricLevels, hierarchical: bool = True
+) -> Array:
+    if not len(problem.candidates.items):
+        return np.full(len(problem.data.lines), NULL)
+    levels = dictionary(problem)
+    lines, line_measurements = levels.lines()
+    line_labels = relax(lines, line_measurements, _start(line_measurements))
+    if not hierarchical:
+        return line_labels
+    children = problem.data.corners.lines, problem.model.corners.lines
+    corners, measurements = levels.corners()
+    corner_labels = relax(given_lines(corners, *children, line_labels), measurements, _start(measurements))
+    return relax(given_corners(lines, *children, len(problem.model.lines), corner_labels), line_measurements, line_labels)
+
+
+def _start(measurements: Measurements) -> Array:
+    return likeliest(*measurements.candidates, measurements.densities)

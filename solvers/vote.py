@@ -1,0 +1,163 @@
+"""The coarse pose vote: correlate the data's field with the model's by FFT, over rotation, scale and mirroring."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import fft
+
+from sar2map.solvers.compute import Array, kernel, parallel_map
+from sar2map.solvers.fields import Field, Lines, bounds, local_energy, spread, whiten
+from sar2map.solvers.segments import lengths, midpoints
+
+PEAKS_PER_TURN = 3  # on a regular grid the true shift is often not the first peak
+ENERGY_STEP = 4  # the chance level varies slowly, so it is computed on cells this much larger
+LEAST_ENERGY = 0.1  # share of the greatest overlap that is added to all, so that a sliver cannot win
+
+
+@dataclass(frozen=True)
+class Search:
+    """How far the data may be from where they lie on the model. Turns and scales are about the data's centre."""
+
+    shift: float = math.inf
+    turn_deg: float = 180.0
+    scale: float = 0.0  # 0.05 allows 0.95 to 1.05
+    mirror: bool = False
+
+
+class Spread(NamedTuple):
+    """Where a set of lines lies."""
+
+    centre: Array
+    radius: float  # root mean square distance from the centre
+    breadth: float  # the side of a square that is as spread out, by area
+
+    @classmethod
+    def of(cls, segments: Array) -> Spread:
+        points, weights = midpoints(segments), lengths(segments) + 1e-9
+        centre = weights @ points / weights.sum()
+        offsets = points - centre
+        moments = (offsets.T * weights) @ offsets / weights.sum() + np.eye(2) * np.median(weights) ** 2 / 12
+        return cls(centre, math.sqrt(np.trace(moments)), math.sqrt(12) * np.linalg.det(moments) ** 0.25)
+
+
+def vote(data: Lines, model: Lines, search: Search, cell: float, radius: float) -> tuple[Array, Array]:
+    """Poses `(k, 2, 3)` from data to model, and their scores in standard deviations of chance, best first.
+
+    Turns and scales are stepped so that a point at `radius` from the centre moves by about one cell.
+    """
+    centre = Spread.of(data.segments).centre
+    centred = data._replace(segments=data.segments - centre)
+    grid = _Grid(centred, model, centre, search, cell)
+    step = cell / radius
+    if search.turn_deg >= 180:  # the grid's own symmetries give the other quadrants
+        turns = np.linspace(0, math.pi / 2, math.ceil(math.pi / 2 / step), endpoint=False)
+    else:
+        turns = _steps(math.radians(search.turn_deg), step)
+    linears = [
+        math.exp(scale) * np.array([[math.cos(turn), -math.sin(turn)], [math.sin(turn), math.cos(turn)]])
+        for turn, scale in itertools.product(turns, _steps(math.log1p(search.scale), step))
+    ]
+    found = np.concatenate(parallel_map(lambda linear: grid.peaks(centred, linear), linears))
+    found = found[np.argsort(-found[:, 6], kind="stable")]
+    poses = found[:, :6].reshape(-1, 2, 3)
+    poses[:, :, 2] -= poses[:, :, :2] @ centre
+    return poses, found[:, 6]
+
+
+def _steps(limit: float, step: float) -> Array:
+    """An odd number of values that leave nothing in (-limit, limit) further than half a step from one."""
+    count = math.ceil(limit / step - 0.5)
+    return np.arange(-count, count + 1) * limit / (count + 0.5)
+
+
+class _Grid:
+    """The model's spectra on a square, periodic grid, once for each symmetry of the grid that the search allows."""
+
+    def __init__(self, data: Lines, model: Lines, centre: Array, search: Search, cell: float) -> None:
+        if search.turn_deg >= 180:
+            span = 2 * np.linalg.norm(data.segments, axis=2).max() * (1 + search.scale)
+        else:
+            span = 2 * np.abs(data.segments).max() * (1 + search.scale + math.radians(search.turn_deg) / 2)
+        if math.isinf(search.shift):
+            low, high = bounds(model.segments)
+            centre, extent = (low + high) / 2, (high - low).max()
+            side = max(span, extent) + 0.6 * min(span, extent)  # only slight overlaps wrap around
+        else:
+            side = span + 2 * search.shift
+        self.cells = ENERGY_STEP * fft.next_fast_len(math.ceil(side / cell / ENERGY_STEP) + 1, real=True)
+        self.cell, self.centre, self.reach = cell, centre, min(search.shift / cell + 1.5, self.cells)
+        self.origin = np.full(2, -self.cells * cell / 2)
+        quarter, flip = np.array([[0.0, -1.0], [1.0, 0.0]]), np.diag([1.0, -1.0])
+        self.symmetries = [np.linalg.matrix_power(quarter, k) for k in range(4 if search.turn_deg >= 180 else 1)]
+        self.symmetries += [symmetry @ flip for symmetry in self.symmetries if search.mirror]
+        centred = model._replace(segments=model.segments - centre)
+        self.models = [self._spectra(whiten(self._field(centred, symmetry.T))) for symmetry in self.symmetries]
+
+    def _field(self, lines: Lines, linear: Array) -> Field:
+        moved = lines._replace(segments=(lines.segments.reshape(-1, 2) @ linear.T).reshape(-1, 2, 2))
+        return spread(moved, self.origin, (self.cells, self.cells), self.cell)
+
+    def _spectra(self, field: Field) -> tuple[Array, Array]:
+        energy = local_energy(field)[ENERGY_STEP // 2 :: ENERGY_STEP, ENERGY_STEP // 2 :: ENERGY_STEP]
+        return fft.rfft2(np.moveaxis(field.values, 3, 0)), fft.rfft2(np.moveaxis(energy, 2, 0))
+
+    def peaks(self, data: Lines, linear: Array) -> Array:
+        """Rows of (pose, score) for the best shifts of the centred data under `linear`, and under its symmetries."""
+        values, energy = (spectrum.conj() for spectrum in self._spectra(whiten(self._field(data, linear))))
+        rows = []
+        for symmetry, (model_values, model_energy) in zip(self.symmetries, self.models, strict=True):
+            sums = fft.irfft2(_products(values, model_values[0]), overwrite_x=True)
+            chance = np.maximum(fft.irfft2(energy * model_energy, (self.cells // ENERGY_STEP,) * 2), 0)
+            chance += LEAST_ENERGY * chance.max(axis=(1, 2), keepdims=True) + 1e-12
+            for x, y, score in _peaks(sums, np.float32(2 / ENERGY_STEP**2) / chance, self.reach):
+                shift = self.centre + symmetry @ [x * self.cell, y * self.cell]
+                rows.append([*np.column_stack([symmetry @ linear, shift]).flat, score])
+        return np.array(rows).reshape(-1, 7)
+
+
+@kernel
+def _products(data: Array, model: Array) -> Array:
+    kinds, _, rows, columns = data.shape
+    out = np.empty((kinds, rows, columns), np.complex64)
+    for kind in range(kinds):
+        for y in range(rows):
+            for x in range(columns):
+                out[kind, y, x] = data[kind, 0, y, x] * model[0, y, x] + data[kind, 1, y, x] * model[1, y, x]
+    return out
+
+
+@kernel
+def _peaks(sums: Array, precision: Array, reach: float) -> Array:
+    """The highest local maxima (x, y, score), where the kinds that agree add up in quadrature."""
+    kinds, cells = sums.shape[:2]
+    scores, scale = np.zeros((cells, cells), np.float32), np.empty((kinds, cells), np.float32)
+    for y in range(cells):
+        for kind in range(kinds):
+            if y % ENERGY_STEP == 0:
+                for x in range(cells):
+                    scale[kind, x] = precision[kind, y // ENERGY_STEP, x // ENERGY_STEP]
+            row, total, gain = sums[kind, y], scores[y], scale[kind]
+            for x in range(cells):
+                total[x] += max(row[x], np.float32(0)) ** 2 * gain[x]
+    best = np.zeros((PEAKS_PER_TURN, 3))
+    least = 0
+    for y in range(cells):
+        for x in range(cells):
+            here = scores[y, x]
+            if here <= best[least, 2]:
+                continue
+            dx, dy = x - cells if 2 * x > cells else x, y - cells if 2 * y > cells else y
+            highest = dx * dx + dy * dy <= reach * reach
+            for j in range(-1, 2):
+                for i in range(-1, 2):
+                    highest = highest and scores[(y + j) % cells, (x + i) % cells] <= here
+            if highest:
+                best[least, 0], best[least, 1], best[least, 2] = dx, dy, here
+                least = np.argmin(best[:, 2])
+    best[:, 2] = np.sqrt(best[:, 2])
+    return best
