@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import logging
+import math
 import os
-import warnings
 import zipfile
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -18,8 +18,9 @@ from pyproj.exceptions import CRSError
 
 from sar2map.pipeline.errors import InputError
 from sar2map.pipeline.read.crs import crs_of, full_turn, is_on_earth
-from sar2map.pipeline.read.layers import EVERYWHERE, BadFilter, FileSource, FrameSource, Source, unreadable
-from sar2map.pipeline.read.raster import GDAL_NAME, absolute_name, is_raster
+from sar2map.pipeline.read.files import GDAL_NAME, absolute_name, quietly
+from sar2map.pipeline.read.layers import BadFilter, FileSource, FrameSource, Source, unreadable
+from sar2map.pipeline.read.raster import is_raster
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +63,7 @@ def source_crs(source: Source, override: Any) -> CRS:
         raise InputError(f"There is no CRS for {source}: set one with --map-crs, for example --map-crs EPSG:4326.")
     turn, (left, bottom, right, top) = full_turn(crs), source.bounds
     beyond = max(abs(left), abs(right)) > 1.01 * turn or max(abs(bottom), abs(top)) > 1.01 * turn / 4
-    if turn and beyond and source.bounds != EVERYWHERE:
+    if turn and beyond and math.isfinite(left):
         raise InputError(
             f"The coordinates of {source} reach ({right:.7g}, {top:.7g}), so they are not longitude and latitude in "
             f"{crs.name}: set the true CRS with --map-crs, or swap the axes."
@@ -108,7 +109,7 @@ def _members(file: str) -> list[str]:
 
 def _layer_names(file: str) -> list[str]:
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with quietly():
             names = [name for name, geometry in pyogrio.list_layers(file) if geometry]
     except (DataLayerError, DataSourceError) as error:
         if not is_raster(file):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import threading
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,15 +19,19 @@ from pyogrio.errors import DataLayerError, DataSourceError
 from pyproj import CRS
 
 from sar2map.pipeline.errors import InputError
+from sar2map.pipeline.read.files import quietly, root_cause
 from sar2map.pipeline.read.paths import Bounds, Paths, touching
+from sar2map.solvers.compute import Array
 
 EVERYWHERE = (-np.inf, -np.inf, np.inf, np.inf)
+TEXT_SUFFIXES = (".geojson", ".json", ".geojsonl", ".kml", ".kmz", ".gml", ".gpx")  # parsed in full at each opening
+STRIP_FEATURES = 100_000  # read at a time for a rough count, which bounds memory
+MOST_STRIPS = 32  # a larger layer lies mostly beyond the scene
 PROBE_FEATURES = 16  # nearly always enough to find a line
-# A file with no spatial index is scanned for more than was asked, by these shares of its size on each side:
+SMALL_BYTES = 16 * 2**20  # a smaller file with no spatial index is quicker to hold than to index
+# A larger one is indexed for more than was asked, by these shares of its size on each side:
 FIRST_MARGIN = 0.25  # the first request is usually the whole scene,
 LATER_MARGIN = 3.0  # and if it was not, a few scans reach any size
-
-_reading = threading.Lock()  # warning filters are shared by all threads
 
 
 class BadFilter(InputError):
@@ -55,6 +61,19 @@ class Source(ABC):
     def __str__(self) -> str:
         return f"layer {self.name} of {self.file}" if self.file else self.name
 
+    def strips(self, within: Bounds) -> list[Bounds]:
+        """These bounds, cut so that each part is likely to hold a modest number of features."""
+        left, bottom, right, top = within
+        bottom, top = max(bottom, self.bounds[1]), min(top, self.bounds[3])
+        self.expect(within)
+        count = math.ceil(min(self.count / STRIP_FEATURES, MOST_STRIPS))
+        if count <= 1 or not top > bottom:
+            return [within]
+        return [(left, low, right, high) for low, high in pairwise(np.linspace(bottom, top, count + 1).tolist())]
+
+    def expect(self, within: Bounds) -> None:  # noqa: B027
+        """Prepare for several reads within these bounds."""
+
     @abstractmethod
     def paths(self, within: Bounds) -> Paths:
         """At least those that touch these bounds."""
@@ -68,56 +87,81 @@ class Source(ABC):
 
 
 class FileSource(Source):
+    """Read in one of three ways: through the file's spatial index, through one made here, or whole and once."""
+
     def __init__(self, file: str, name: str, where: str | None) -> None:
         super().__init__(file, name, where)
-        self._lock = threading.Lock()
-        self._held: tuple[Bounds, Paths] | None = None
-        with self._faults():
-            info = pyogrio.read_info(file, layer=name, force_total_bounds=True)
-        self.crs, self.count, self._fields = info["crs"], info["features"], list(info["fields"])
-        self.bounds = info["total_bounds"] or EVERYWHERE
-        self._indexed = info["capabilities"]["fast_spatial_filter"]
+        self.bounds, self._indexed = EVERYWHERE, False
+        self._whole: Paths | None = None
+        self._index: tuple[Bounds, Array, Array] | None = None  # a region, and its features' ids and bounds
+        self._indexing = threading.Lock()
+        path = Path(file)
+        if path.suffix.lower() not in TEXT_SUFFIXES:
+            with self._faults():
+                info = pyogrio.read_info(file, layer=name, force_total_bounds=True)
+            self._indexed = info["capabilities"]["fast_spatial_filter"]
+            is_small = path.is_file() and path.stat().st_size <= SMALL_BYTES
+            if self._indexed or (info["capabilities"]["random_read"] and not is_small):
+                self.crs, self.count, self.bounds = info["crs"], info["features"], info["total_bounds"] or EVERYWHERE
+                return
+        self._whole, self.crs, self.count = self._read(where=where)
+        self.bounds = _enclosing(self._whole.bounds)
 
     def paths(self, within: Bounds) -> Paths:
+        if self._whole:
+            return self._whole
         if self._indexed:
-            return self._read(within)
-        with self._lock:
-            if self._held is None:
-                region = _grown(within, within, FIRST_MARGIN)
-            elif _encloses(self._held[0], within) or _encloses(self._held[0], self.bounds):
-                return self._held[1]
-            else:
-                region = _grown(self._held[0], within, LATER_MARGIN)
-            self._held = region, self._read(region)
-            return self._held[1]
+            return self._read(where=self.where, bbox=self._bbox(within))[0]
+        ids, bounds = self._index_of(within)
+        return self._read(fids=ids[touching(bounds, within)])[0]
+
+    def expect(self, within: Bounds) -> None:
+        if not (self._whole or self._indexed):
+            self._index_of(within)
 
     def frame(self, within: Bounds) -> Any:
         with self._faults():
-            return pyogrio.read_dataframe(self.file, fid_as_index=True, on_invalid="fix", **self._selection(within))
+            return pyogrio.read_dataframe(
+                self.file, layer=self.name, where=self.where, bbox=self._bbox(within), force_2d=True,
+                fid_as_index=True, on_invalid="fix",
+            )  # fmt: skip
 
     def has_lines(self) -> bool:
-        return any(len(self._read(EVERYWHERE, most).ids) for most in (PROBE_FEATURES, None))
+        if self._whole:
+            return len(self._whole.ids) > 0
+        return any(len(self._read(where=self.where, max_features=most)[0].ids) for most in (PROBE_FEATURES, None))
 
-    def _selection(self, within: Bounds) -> dict[str, Any]:
-        bbox = None if _encloses(within, self.bounds) else tuple(within)
-        return {"layer": self.name, "where": self.where, "bbox": bbox, "force_2d": True}
+    def _bbox(self, within: Bounds) -> Bounds | None:
+        return None if _encloses(within, self.bounds) else within
 
-    def _read(self, within: Bounds, most: int | None = None) -> Paths:
-        columns = None if self.where else []  # some drivers filter only on columns that are read
+    def _index_of(self, within: Bounds) -> tuple[Array, Array]:
+        with self._indexing:
+            held = self._index[0] if self._index else None
+            if not self._index or not (_encloses(self._index[0], within) or _encloses(self._index[0], self.bounds)):
+                region = _grown(held or within, within, LATER_MARGIN if held else FIRST_MARGIN)
+                with self._faults():
+                    found = pyogrio.read_bounds(self.file, layer=self.name, where=self.where, bbox=self._bbox(region))
+                self._index = region, found[0], found[1]
+            return self._index[1:]
+
+    def _read(self, **selection: Any) -> tuple[Paths, str | None, int]:
+        """The paths, the CRS and the number of features."""
+        columns = None if selection.get("where") else []  # some drivers filter only on columns that are read
         with self._faults():
-            _, ids, wkb, _ = pyogrio.raw.read(
-                self.file, columns=columns, return_fids=True, max_features=most, **self._selection(within)
+            meta, ids, wkb, _ = pyogrio.raw.read(
+                self.file, layer=self.name, columns=columns, force_2d=True, return_fids=True, **selection
             )
-        return Paths.from_wkb(wkb, ids)
+        return Paths.from_wkb(wkb, ids), meta["crs"], len(ids)
 
     @contextmanager
     def _faults(self) -> Iterator[None]:
         try:
-            with _reading, warnings.catch_warnings(action="ignore"):
+            with quietly():
                 yield
         except (ValueError, DataLayerError, DataSourceError) as error:
             if self.where and "SQL" in str(error):
-                raise bad_filter(self, self._fields) from error
+                with quietly():
+                    raise bad_filter(self, list(pyogrio.read_info(self.file, layer=self.name)["fields"])) from error
             raise unreadable(str(self.file), error) from error
 
 
@@ -129,11 +173,7 @@ class FrameSource(Source):
         self._geometries, self._ids = np.asarray(self._frame.geometry.array), self._frame.index.to_numpy()
         self._bounds = np.ascontiguousarray(shapely.bounds(self._geometries).T)
         self.crs, self.count = frame.crs, len(self._frame)
-        low, high = (
-            np.fmin.reduce(self._bounds[:2], 1, initial=np.inf),
-            np.fmax.reduce(self._bounds[2:], 1, initial=-np.inf),
-        )
-        self.bounds = (low[0], low[1], high[0], high[1])
+        self.bounds = _enclosing(self._bounds)
 
     def paths(self, within: Bounds) -> Paths:
         return self._paths(touching(self._bounds, within))
@@ -169,8 +209,12 @@ def bad_filter(source: Source, fields: list[Any]) -> BadFilter:
 
 
 def unreadable(file: str, error: Exception) -> InputError:
-    cause = " ".join(str(error).split(";")[0].split()).rstrip(".")
-    return InputError(f"The map {file} cannot be read ({cause}): check that it is a complete vector file.")
+    return InputError(f"The map {file} cannot be read ({root_cause(error)}): check that it is a complete vector file.")
+
+
+def _enclosing(bounds: Array) -> Bounds:
+    low, high = np.fmin.reduce(bounds[:2], 1, initial=np.inf), np.fmax.reduce(bounds[2:], 1, initial=-np.inf)
+    return low[0], low[1], high[0], high[1]
 
 
 def _encloses(outer: Bounds, inner: Bounds) -> bool:

@@ -1,6 +1,6 @@
 """From a map's edges to the few straight lines that a scene could show: clip, dissolve, simplify.
 
-Edges are `(n, 2, 2)` arrays in order along their paths. Each step also returns the input edge that each output came from.
+Edges are `(n, 2, 2)` arrays in order along their paths. Each step also returns the input edge of each output.
 """
 
 from __future__ import annotations

@@ -20,12 +20,20 @@ NEGATIVE_SHARE = 0.25  # resampling and noise removal leave fewer negatives than
 WIDEST_DB = 100.0  # no scene's 1st and 99th percentiles are this far apart: such values are rescaled
 NARROWEST_DB = 3.0  # nor this close
 USUAL_RANGE_DB = 20.0  # between those percentiles; it stands in for the unknown gain of rescaled decibels
-LINEAR_SLOPE = 0.5  # speckle grows as brightness to the power 1 in linear units, and to the power 0 in logarithmic ones
-LINEAR_TAIL = 4.0  # logarithmic data reach less far above their median than this many times their reach below it
+LINEAR_SLOPES = (
+    0.5,
+    2.0,
+)  # linear speckle grows as brightness to the power 1; an offset or a log changes that
+LINEAR_TAIL = 4.5  # bright targets give linear data a long upper tail; that of logarithmic data is shorter than this,
+LOGARITHMIC_TAIL = 1.3  # and that of linear data is longer than this
+CLIPPED_SHARE = 0.05  # the logarithm of this many zeros would be mostly noise
 AMPLITUDE_VARIATION = 0.62  # the coefficient of variation of amplitude speckle is 0.52 at most, at one look
 COUNTS_LEVEL = 5.0  # calibrated backscatter lies below this; uncalibrated products hold amplitude
 POWER_RANGE = 13.0  # the 99th over the 1st percentile: scenes span more in power, and mostly less in amplitude
-FLOOR_PERCENTILE = 5.0  # half of this level is added to all: it tames nulls of speckle and leaves water its contrast
+# A floor is added to the power, which tames the nulls of speckle and leaves water its contrast. It is the greater of
+FLOOR = ((5, 1 / 2), (25, 1 / 12))  # these shares of these percentiles, which are alike for single-look speckle
+PATTERN = 15.0  # in percentiles: local means of a phase or of noise differ by about 10 across a scene
+SPECKLE = 2.0  # in percentiles: neighbours differ by more than this even after a speckle filter
 SMOOTH = 0.25  # a band this much smoother than the roughest has no speckle: an angle, a height or a mask
 ALIKE = 0.2  # the brightness of two polarisations correlates at least this well; that of a phase or noise does not
 CELL_PX = 4  # local statistics come from cells this wide, small enough to lie within one field
@@ -66,8 +74,8 @@ def detect_channels(samples: Array, names: list[str], whole: bool, units: str | 
 
 
 def power_floor(power: Array) -> float:
-    positive = power[power > 0]
-    return _percentiles(positive, FLOOR_PERCENTILE)[0] / 2 if positive.size else 1.0
+    positive = np.maximum(power, power[power > 0].min(initial=np.inf))
+    return max(share * _percentiles(positive, percentile)[0] for percentile, share in FLOOR) or 1.0
 
 
 def _channel(band: int, sample: Array, units: str) -> Channel:
@@ -84,14 +92,13 @@ def _levelled(channel: Channel, sample: Array) -> Channel:
 
 
 def _units(sample: Array, name: str, whole: bool) -> str:
-    least, low, quarter, median, high, most = _percentiles(sample, 0.1, 1, 100 * NEGATIVE_SHARE, 50, 99, 99.9)
+    low, quarter, median, high = _percentiles(sample, 1, 100 * NEGATIVE_SHARE, 50, 99)
     means, spreads = _cells(sample)
-    long_tail = most - median > LINEAR_TAIL * (median - least)
-    if quarter < 0 and not (long_tail and median > 0):
+    tail = _tail(sample)
+    negative = quarter < 0 and not (tail > LINEAR_TAIL and median > 0)
+    if negative or re.search(r"(?<![a-z])db(?![a-z])|decibel", name, re.IGNORECASE):
         return "db" if high - low > NARROWEST_DB else "scaled-db"
-    if re.search(r"(?<![a-z])db(?![a-z])|decibel", name, re.IGNORECASE):
-        return "db" if high - low > NARROWEST_DB else "scaled-db"
-    if not long_tail and _speckle_slope(means, spreads) < LINEAR_SLOPE:
+    if _is_logarithmic(sample, whole, tail, means, spreads):
         return "db" if not whole and NARROWEST_DB < high - low < WIDEST_DB else "scaled-db"
     variation = _percentiles(spreads[means > 0] / means[means > 0], 50)[0]
     if re.search(r"intensity|power", name, re.IGNORECASE) or (variation > AMPLITUDE_VARIATION and not whole):
@@ -99,6 +106,23 @@ def _units(sample: Array, name: str, whole: bool) -> str:
     if re.search(r"amplitude|magnitude", name, re.IGNORECASE) or whole or median > COUNTS_LEVEL:
         return "amplitude"
     return "power" if high > POWER_RANGE * low else "amplitude"
+
+
+def _is_logarithmic(sample: Array, whole: bool, tail: float, means: Array, spreads: Array) -> bool:
+    """For values that are mostly positive. Near each limit, the logarithm of the values is much like the values."""
+    dark, brightest = _percentiles(sample, 100 * CLIPPED_SHARE, 100)
+    if whole and dark == 0 and brightest <= 255:  # a picture stretched until its shadows are black
+        return True
+    if tail > LINEAR_TAIL or (whole and _percentiles(spreads, 50)[0] < 1):  # the latter: rounding hides the speckle
+        return False
+    slope = _speckle_slope(means, spreads)
+    return tail < LOGARITHMIC_TAIL or brightest == 1 or not LINEAR_SLOPES[0] < slope < LINEAR_SLOPES[1]
+
+
+def _tail(sample: Array) -> float:
+    """How much farther values reach above their median than below it."""
+    least, median, most = _percentiles(sample, 0.1, 50, 99.9)
+    return (most - median) / (median - least) if median > least else math.inf
 
 
 def _speckle_slope(means: Array, spreads: Array) -> float:
@@ -122,15 +146,16 @@ def _are_iq(first: Array, second: Array) -> bool:
 
 
 def _radar_bands(samples: Array, names: list[str]) -> list[int]:
-    """Those that are not named as something else, have speckle, and show the same ground."""
+    """Those not named as something else that show a pattern, have speckle, and agree with the first such band."""
     bands = [k for k, name in enumerate(names) if not ANCILLARY.search(name)] or list(range(len(names)))
     ranks = {band: _ranks(samples[band]) for band in bands}
     roughness = {band: _percentiles(np.abs(np.diff(ranks[band])), 50)[0] for band in bands}
-    speckled = [band for band in bands if roughness[band] >= SMOOTH * max(roughness.values())]
-    brightness = {band: _blocks(ranks[band], 2 * CELL_PX).mean(axis=0) for band in speckled}
-    contrast = {band: np.ptp(_percentiles(brightness[band], 10, 90)) for band in speckled}
-    best = max(speckled, key=contrast.__getitem__)
-    return [band for band in speckled if band == best or _correlation(brightness[band], brightness[best]) > ALIKE]
+    brightness = {band: _blocks(ranks[band], 2 * CELL_PX).mean(axis=0) for band in bands}
+    patterned = [band for band in bands if np.ptp(_percentiles(brightness[band], 10, 90)) > PATTERN]
+    if max((roughness[band] for band in patterned), default=0) > SPECKLE:
+        bands = patterned
+    first, *others = [band for band in bands if roughness[band] >= SMOOTH * max(roughness[k] for k in bands)]
+    return [first, *(band for band in others if _correlation(brightness[band], brightness[first]) > ALIKE)]
 
 
 def _ranks(sample: Array) -> Array:

@@ -6,7 +6,6 @@ import logging
 import os
 import re
 import threading
-import warnings
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,13 +13,13 @@ from pathlib import Path
 from typing import Any
 
 import rasterio
-from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.errors import RasterioError
 
 from sar2map.pipeline.errors import InputError
+from sar2map.pipeline.read.files import GDAL_NAME, absolute_name, quietly, root_cause
 
 log = logging.getLogger(__name__)
 
-GDAL_NAME = re.compile(r"/vsi|[A-Za-z][A-Za-z0-9_+]+:")  # a virtual file, a URL or a subdataset, not a plain path
 RASTER_SUFFIXES = (".tif", ".tiff", ".img", ".nitf", ".ntf", ".jp2")  # sought in a folder or a zip
 POLARISATION = re.compile(r"(?<![a-z])(vv|hh|vh|hv)\1?(?![a-z])", re.IGNORECASE)
 BACKSCATTER = re.compile(r"sigma|gamma|beta|amplitude|intensity|backscatter", re.IGNORECASE)
@@ -29,8 +28,6 @@ ANCILLARY = re.compile(
     r"|(?<![a-z])(dem|inc|lia|lat|lon|area)(?![a-z])",
     re.IGNORECASE,
 )
-
-_opening = threading.Lock()  # warning filters are shared by all threads
 
 
 class Raster:
@@ -63,7 +60,7 @@ class Raster:
                 yield dataset
             except RasterioError as error:
                 raise InputError(
-                    f"The scene {self.path} is truncated or damaged ({_root_cause(error)}): download or copy it again."
+                    f"The scene {self.path} is truncated or damaged ({root_cause(error)}): download or copy it again."
                 ) from error
             finally:
                 self._idle.append(dataset)
@@ -73,11 +70,6 @@ class Raster:
         self._idle = []
         while self._owned:
             self._owned.pop().close()
-
-
-def absolute_name(name: str) -> str:
-    path = Path(name).expanduser()
-    return name if GDAL_NAME.match(name) and not os.path.lexists(path) else str(path.absolute())
 
 
 def _find(name: str, part: str | None) -> tuple[Any, bool]:
@@ -147,19 +139,19 @@ def _choose(names: list[str], labels: list[str], part: str | None, container: st
 
 def _open(name: str) -> Any:
     try:
-        with _opening, warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning):
+        with quietly():
             return rasterio.open(name)
     except RasterioError as error:
         if _is_vector(name):
             raise InputError(f"{name} is a vector map, not a scene: give the scene first, then the map.") from error
         raise InputError(
-            f"The scene {name} cannot be read ({_root_cause(error)}): check that it is a complete raster file."
+            f"The scene {name} cannot be read ({root_cause(error)}): check that it is a complete raster file."
         ) from error
 
 
 def is_raster(name: str) -> bool:
     try:
-        with _opening, warnings.catch_warnings(action="ignore"), rasterio.open(name):
+        with quietly(), rasterio.open(name):
             return True
     except RasterioError:
         return False
@@ -172,7 +164,3 @@ def _is_vector(name: str) -> bool:
         return name.lower().endswith("parquet") or len(pyogrio.list_layers(name)) > 0
     except pyogrio.errors.DataSourceError:
         return False
-
-
-def _root_cause(error: BaseException) -> str:
-    return _root_cause(error.__cause__) if error.__cause__ else " ".join(str(error).split()).rstrip(".")

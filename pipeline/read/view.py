@@ -18,7 +18,7 @@ from sar2map.solvers.compute import Array, kernel
 
 LATTICE = 9  # points each way at which a box is projected
 BULGE = 0.02  # between those points the box may reach this much farther, as a share of its size
-MOST_SPREAD = 200_000  # points that stand for one read's lines in a rough count
+MOST_SPREAD = 100_000  # points that stand for one read's lines in a rough count
 
 
 def lattice(box: Box) -> Array:
@@ -48,7 +48,7 @@ class View:
 
     def spread(self, step_px: float) -> Iterator[tuple[Array, float]]:
         """For each read: pixels at even steps along its lines, and the length of a step."""
-        for region in self.regions:
+        for region in (strip for whole in self.regions for strip in self._source.strips(whole)):
             edges, _ = self._clipped(self._source.paths(region), region)
             lengths = self._lengths_px(edges)
             if len(edges):
