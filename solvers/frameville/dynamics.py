@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sar2map.solvers.compute import Array, kernel
-from sar2map.solvers.frameville.network import ON, Objective, Products, SpringMatrix
+from sar2map.solvers.frameville.network import ON, Constraints, Objective, SpringMatrix
 
 SHUT = 1e-4  # the springs behind a gate this far closed pull on nothing, and are skipped
 FAINT = -20.0  # exp() of less than this is no different from zero beside 1
@@ -31,9 +31,9 @@ class Schedule:
     steps: int
     gain: tuple[float, float]
     stiffness: tuple[float, float] = (1.0, 1.0)  # scales the gated springs: slack ones tolerate poor parameters
-    rate: float = 0.5  # how far a switch's potential moves toward its input in one step
-    penalty: float = 0.0
-    multiplier_rate: float = 0.0
+    time_step: float = math.inf  # below about 1 / penalty, the switches do not overshoot at any gain
+    penalty: float = 1.0
+    multiplier_rate: float = 0.0  # at most the penalty
     binary: float = 0.0
     parameter_steps: int = 2  # of conjugate gradients, in each step
 
@@ -47,44 +47,38 @@ class State(NamedTuple):
 def settle(objective: Objective, schedule: Schedule, rng: np.random.Generator | None = None) -> State:
     """Run the network from small potentials, random if `rng` is given, and return where it comes to rest."""
     count = objective.rivals[-1]
-    state = State(np.ones(count), objective.parameters.copy(), np.zeros(objective.constraint_count))
+    state = State(np.ones(count), objective.parameters.copy(), np.zeros(len(objective.constraints.floors)))
     potentials = rng.normal(0, START_NOISE / schedule.gain[0], count) if rng else np.zeros(count)
     _activate(potentials, objective.rivals, schedule.gain[0], state.switches)
     ramps = (np.geomspace(*ends, schedule.steps) for ends in (schedule.gain, schedule.stiffness))
     for gain, stiffness in zip(*ramps, strict=True):
-        potentials -= schedule.rate * (potentials + switch_gradient(objective, state, schedule, stiffness))
+        potentials -= min(schedule.time_step / gain, 1.0) * (
+            potentials + switch_gradient(objective, state, schedule, stiffness)
+        )
         _activate(potentials, objective.rivals, gain, state.switches)
-        tensions = _tensions(objective.terms, state.switches, stiffness)
+        tensions = _tensions(objective.gates, state.switches, stiffness)
         _slacken(objective.springs, tensions, state.parameters, schedule.parameter_steps)
-        state.multipliers[:] += schedule.multiplier_rate * violations(objective, state.switches)
+        state.multipliers[:] += schedule.multiplier_rate * _excess(objective.constraints, state, schedule.penalty)
     return state
 
 
 def lagrangian(objective: Objective, state: State, schedule: Schedule) -> float:
     """L, with the springs at their full stiffness."""
-    v, h = state.switches, violations(objective, state.switches)
-    energy = v[objective.terms.gates].prod(axis=1) @ _costs(objective.terms, objective.springs, state.parameters, 1.0)
+    v, h = state.switches, _excess(objective.constraints, state, schedule.penalty)
+    energy = v[objective.gates].prod(axis=1) @ _costs(objective.rewards, objective.springs, state.parameters, 1.0)
     return float(energy + (state.multipliers + schedule.penalty / 2 * h) @ h + schedule.binary * v @ (1 - v))
-
-
-def violations(objective: Objective, switches: Array) -> Array:
-    """The value h of each constraint: zero where it holds."""
-    return _sums(objective.monomials, objective.rows, objective.constraint_count, switches)
 
 
 def switch_gradient(objective: Objective, state: State, schedule: Schedule, stiffness: float = 1.0) -> Array:
     """dL/dv."""
-    v, (terms, monomials) = state.switches, (objective.terms, objective.monomials)
-    gradient = schedule.binary * (1 - 2 * v)
-    _differentiate(terms.gates, _costs(terms, objective.springs, state.parameters, stiffness), v, gradient)
-    prices = state.multipliers + schedule.penalty * violations(objective, v)
-    _differentiate(monomials.gates, monomials.coefficients * prices[objective.rows], v, gradient)
-    return gradient
+    costs = _costs(objective.rewards, objective.springs, state.parameters, stiffness)
+    prices = state.multipliers + schedule.penalty * _excess(objective.constraints, state, schedule.penalty)
+    return _differentiate(objective.gates, costs, objective.constraints, prices, schedule.binary, state.switches)
 
 
 def parameter_gradient(objective: Objective, state: State) -> Array:
     """dL/dF."""
-    return -2 * _pulls(objective.springs, _tensions(objective.terms, state.switches, 1.0), state.parameters)[0]
+    return -2 * _pulls(objective.springs, _tensions(objective.gates, state.switches, 1.0), state.parameters)[0]
 
 
 @kernel
@@ -104,47 +98,56 @@ def _activate(potentials: Array, rivals: Array, gain: float, switches: Array) ->
 
 
 @kernel
-def _sums(monomials: Products, rows: Array, count: int, v: Array) -> Array:
-    gates, coefficients = monomials
-    sums = np.zeros(count)
-    for t in range(len(rows)):
-        sums[rows[t]] += coefficients[t] * v[gates[t, 0]] * v[gates[t, 1]] * v[gates[t, 2]]
-    return sums
+def _excess(constraints: Constraints, state: State, penalty: float) -> Array:
+    """The h of each constraint. An inequality's slack counts only until its price has fallen to zero."""
+    rows, switches, signs, floors = constraints
+    h = np.zeros(len(floors))
+    for k in range(len(rows)):
+        h[rows[k]] += signs[k] * state.switches[switches[k]]
+    for row in range(len(h)):
+        h[row] = max(h[row], (floors[row] - state.multipliers[row]) / penalty)
+    return h
 
 
 @kernel
-def _differentiate(gates: Array, coefficients: Array, v: Array, gradient: Array) -> None:
-    """Add the gradient of a sum of products of switches."""
+def _differentiate(
+    gates: Array, costs: Array, constraints: Constraints, prices: Array, binary: float, v: Array
+) -> Array:
+    gradient = np.empty(len(v))
+    for k in range(len(v)):
+        gradient[k] = binary * (1 - 2 * v[k])
     for t in range(len(gates)):
-        a, b, c = gates[t, 0], gates[t, 1], gates[t, 2]
-        gradient[a] += coefficients[t] * v[b] * v[c]
-        if b != ON:
-            gradient[b] += coefficients[t] * v[a] * v[c]
-        if c != ON:
-            gradient[c] += coefficients[t] * v[a] * v[b]
+        gradient[gates[t, 0]] += costs[t] * v[gates[t, 1]]
+        if gates[t, 1] != ON:
+            gradient[gates[t, 1]] += costs[t] * v[gates[t, 0]]
+    rows, switches, signs, _ = constraints
+    for k in range(len(rows)):
+        gradient[switches[k]] += signs[k] * prices[rows[k]]
+    return gradient
 
 
 @kernel
-def _costs(terms: Products, springs: SpringMatrix, parameters: Array, stiffness: float) -> Array:
+def _costs(rewards: Array, springs: SpringMatrix, parameters: Array, stiffness: float) -> Array:
     """H - reward, for each term."""
-    starts, slots, slopes, stretches, owners = springs
-    costs = terms.coefficients.copy()
-    for s in range(len(owners)):
+    starts, slots, slopes, stretches, terms = springs
+    costs = np.empty(len(rewards))
+    for t in range(len(rewards)):
+        costs[t] = -rewards[t]
+    for s in range(len(terms)):
         stretch = stretches[s]
         for at in range(starts[s], starts[s + 1]):
             stretch += slopes[at] * parameters[slots[at]]
-        costs[owners[s]] += stiffness * stretch * stretch
+        costs[terms[s]] += stiffness * stretch * stretch
     return costs
 
 
 @kernel
-def _tensions(terms: Products, v: Array, stiffness: float) -> Array:
+def _tensions(gates: Array, v: Array, stiffness: float) -> Array:
     """What each term's springs are multiplied by."""
-    gates = terms.gates
     tensions = np.ones(len(gates))
     for t in range(len(gates)):
         if gates[t, 0] != ON:
-            gate = v[gates[t, 0]] * v[gates[t, 1]] * v[gates[t, 2]]
+            gate = v[gates[t, 0]] * v[gates[t, 1]]
             tensions[t] = stiffness * gate if gate > SHUT else 0.0
     return tensions
 
@@ -155,11 +158,11 @@ def _pulls(springs: SpringMatrix, tensions: Array, parameters: Array) -> tuple[A
 
     The Hessian comes as its diagonal, the part of that from springs on one parameter, and the other taut springs.
     """
-    starts, slots, slopes, stretches, owners = springs
+    starts, slots, slopes, stretches, terms = springs
     pulls, diagonal, lone = np.zeros(len(parameters)), np.zeros(len(parameters)), np.zeros(len(parameters))
-    coupled, count = np.empty(len(owners), np.int64), 0
-    for s in range(len(owners)):
-        tension = tensions[owners[s]]
+    coupled, count = np.empty(len(terms), np.int64), 0
+    for s in range(len(terms)):
+        tension = tensions[terms[s]]
         if tension == 0:
             continue
         stretch = stretches[s]
@@ -179,7 +182,7 @@ def _pulls(springs: SpringMatrix, tensions: Array, parameters: Array) -> tuple[A
 @kernel
 def _slacken(springs: SpringMatrix, tensions: Array, parameters: Array, steps: int) -> None:
     """Move the parameters toward the springs' least energy, by preconditioned conjugate gradients."""
-    starts, slots, slopes, _, owners = springs
+    starts, slots, slopes, _, terms = springs
     pulls, diagonal, lone, coupled = _pulls(springs, tensions, parameters)
     direction, response, previous = np.zeros(len(pulls)), np.zeros(len(pulls)), 1.0
     for _step in range(steps):
@@ -196,7 +199,7 @@ def _slacken(springs: SpringMatrix, tensions: Array, parameters: Array, steps: i
             for at in range(starts[s], starts[s + 1]):
                 stretch += slopes[at] * direction[slots[at]]
             for at in range(starts[s], starts[s + 1]):
-                response[slots[at]] += tensions[owners[s]] * stretch * slopes[at]
+                response[slots[at]] += tensions[terms[s]] * stretch * slopes[at]
         curvature = 0.0
         for p in range(len(pulls)):
             curvature += direction[p] * response[p]

@@ -1,12 +1,12 @@
 """A Frameville objective, written down sparsely: only the neurons that someone asks for exist.
 
-There are two kinds of neuron. A *switch* lies in [0, 1] and stands for a match M or a grouping ina. A *parameter*
-is a real number F in a frame. The objective is
+There are two kinds of neuron. A *switch* v lies in [0, 1] and stands for a match M, a grouping ina, or a product
+of them. A *parameter* is a real number F in a frame. The objective is
 
-    E = sum over terms of  v1 v2 v3 (H(F) - reward)
+    E = sum over terms of  gate * (H(F) - reward)
 
-where the v are switches. The reward is the rectangle rule (equation 2.1) and H is the parameter check that the
-same switches gate (2.5). Every H is the energy of some springs: a sum of squares of affine functions of F.
+where a gate is a product of at most two switches. The reward is the rectangle rule (equation 2.1) and H is the
+gated parameter check (2.5). Every H is the energy of some springs: a sum of squares of affine functions of F.
 """
 
 from __future__ import annotations
@@ -19,7 +19,10 @@ import numpy as np
 from sar2map.solvers.compute import Array
 from sar2map.solvers.graph import Lists
 
-ON = 0  # the switch that is always 1; it pads products of fewer than three switches
+ON = 0  # the switch that is always 1; it pads gates of fewer than two switches
+
+Sum = Sequence[tuple[Array, Array]]
+"""Blocks `(keys, switches)` of equally long arrays. The switches are summed by key."""
 
 
 class Springs(NamedTuple):
@@ -28,13 +31,6 @@ class Springs(NamedTuple):
     slots: Array  # (t, s, w) indices of parameters
     slopes: Array  # broadcasts to (t, s, w)
     stretch: Array  # broadcasts to (t, s): the stretch when those parameters are zero
-
-
-class Products(NamedTuple):
-    """Products of three switches, each with a coefficient."""
-
-    gates: Array  # (t, 3)
-    coefficients: Array  # (t,)
 
 
 class SpringMatrix(NamedTuple):
@@ -47,30 +43,37 @@ class SpringMatrix(NamedTuple):
     terms: Array  # the term that each spring belongs to
 
 
+class Constraints(NamedTuple):
+    """The value h of each constraint is a signed sum of switches. It must be zero, or at most zero."""
+
+    rows: Array
+    switches: Array
+    signs: Array
+    floors: Array  # the least multiplier of each constraint: zero for an inequality, else minus infinity
+
+
 class Objective(NamedTuple):
     """A finished network, as flat arrays."""
 
     rivals: Array  # switches rivals[g]:rivals[g + 1] sum to at most 1 (equation 3.2)
     parameters: Array  # where the parameters start
-    terms: Products  # the coefficient is minus the reward
+    gates: Array  # (terms, 2)
+    rewards: Array
     springs: SpringMatrix
-    monomials: Products  # of the constraints h = 0
-    rows: Array  # the constraint that each monomial belongs to
-    constraint_count: int
+    constraints: Constraints
 
 
 class Network:
     """Collects neurons, terms and constraints, an array of each at a time."""
 
     def __init__(self) -> None:
-        none, no_values = np.empty(0, np.int64), np.empty(0)
+        integers, reals = np.empty(0, np.int64), np.empty(0)
         self._rivals = [np.array([ON + 1])]
-        self._parameters = [no_values]
-        self._terms = [_products([], no_values)]
-        self._springs = [(none, none, no_values, no_values, none)]
-        self._monomials = [_products([], no_values)]
-        self._rows = [none]
-        self._switch_count, self._constraint_count = ON + 1, 0
+        self._parameters = [reals]
+        self._terms = [(integers.reshape(0, 2), reals)]
+        self._springs = [(integers, integers, reals, reals, integers)]
+        self._constraints = [Constraints(integers, integers, reals, reals)]
+        self._switch_count = ON + 1
 
     def switches(self, owners: Array) -> Array:
         """New switches, by index. Those with the same owner are rivals: at most one of them ends up on."""
@@ -88,43 +91,37 @@ class Network:
         self._parameters.append(np.asarray(start, float).ravel())
         return first + np.arange(start.size).reshape(start.shape)
 
-    def terms(self, gates: Sequence[Array], rewards: Array, springs: Springs | None = None) -> None:
-        """Add `product(gates) * (H - reward)` for each reward, where H is the energy of the term's springs."""
-        if springs is not None:
-            count, each, width = springs.slots.shape
-            first = sum(len(block.gates) for block in self._terms)
-            slopes = np.broadcast_to(springs.slopes, springs.slots.shape).ravel()
-            stretch = np.broadcast_to(springs.stretch, (count, each)).ravel()
-            terms = np.repeat(first + np.arange(count), each)
-            self._springs.append((np.full(count * each, width), springs.slots.ravel(), slopes, stretch, terms))
-        self._terms.append(_products(gates, -np.asarray(rewards, float)))
+    def terms(self, factors: Sequence[Array], rewards: Array | float, springs: Springs | None = None) -> None:
+        """Add terms `product(factors) * (H - reward)`. With no factors, the springs always pull."""
+        count = len(springs.slots if springs else factors[0])
+        gates = np.full((count, 2), ON)
+        for column, factor in enumerate(factors):
+            gates[:, column] = factor
+        if springs:
+            _, each, width = shape = springs.slots.shape
+            slopes, stretch = np.broadcast_to(springs.slopes, shape), np.broadcast_to(springs.stretch, shape[:2])
+            terms = np.repeat(sum(len(block) for block, _ in self._terms) + np.arange(count), each)
+            widths = np.full(len(terms), width)
+            self._springs.append((widths, springs.slots.ravel(), slopes.ravel(), stretch.ravel(), terms))
+        self._terms.append((gates, np.broadcast_to(rewards, count)))
 
-    def balance(self, left: tuple[Array, ...], right: tuple[Array, ...]) -> None:
-        """Require two sums of products of switches to be equal for every key (equations 2.2, 2.3 and 2.6).
-
-        Each side is `(keys, switches, ...)`: one product for each key listed, and those with one key are summed.
-        """
-        keys, rows = np.unique(np.concatenate([left[0], right[0]]), return_inverse=True)
-        self._rows.append(self._constraint_count + rows)
-        self._constraint_count += len(keys)
-        for sign, side in ((1.0, left), (-1.0, right)):
-            self._monomials.append(_products(side[1:], np.full(len(side[0]), sign)))
+    def require(self, left: Sum, right: Sum, *, at_most: bool = False) -> None:
+        """For every key, the left sum must equal the right, or be `at_most` that (equations 2.2, 2.3 and 2.6)."""
+        keys, switches = map(np.concatenate, zip(*left, *right, strict=True))
+        distinct, rows = np.unique(keys, return_inverse=True)
+        signs = np.where(np.arange(len(keys)) < sum(len(block) for block, _ in left), 1.0, -1.0)
+        floors = np.full(len(distinct), 0.0 if at_most else -np.inf)
+        first = sum(len(block.floors) for block in self._constraints)
+        self._constraints.append(Constraints(first + rows, switches, signs, floors))
 
     def objective(self) -> Objective:
         widths, *springs = map(np.concatenate, zip(*self._springs, strict=True))
+        gates, rewards = map(np.concatenate, zip(*self._terms, strict=True))
         return Objective(
             np.concatenate(self._rivals),
             np.concatenate(self._parameters),
-            Products(*map(np.concatenate, zip(*self._terms, strict=True))),
+            gates,
+            rewards,
             SpringMatrix(np.concatenate([[0], np.cumsum(widths)]), *springs),
-            Products(*map(np.concatenate, zip(*self._monomials, strict=True))),
-            np.concatenate(self._rows),
-            self._constraint_count,
+            Constraints(*map(np.concatenate, zip(*self._constraints, strict=True))),
         )
-
-
-def _products(factors: Sequence[Array], coefficients: Array) -> Products:
-    gates = np.full((len(coefficients), 3), ON, np.int32)
-    for column, factor in enumerate(factors):
-        gates[:, column] = factor
-    return Products(gates, coefficients)

@@ -23,7 +23,7 @@ MAX_OVERLAP = 3.0  # in deviations of an end; parts that overlap more lie side b
 REWARD = 10.0  # of a grouping; its four cross springs leave two degrees of freedom, and 99 % of true pairs cost less
 GAP_COST = 4.0  # of the widest gap, so that the nearer of two collinear neighbours wins
 SCHEDULE = Schedule(
-    steps=12, gain=(0.3, 10.0), rate=0.7, penalty=0.5, multiplier_rate=0.2, binary=0.2, parameter_steps=1
+    steps=12, gain=(0.3, 10.0), time_step=2.0, penalty=0.5, multiplier_rate=0.2, binary=0.2, parameter_steps=1
 )
 
 
@@ -121,7 +121,7 @@ def _join(sticks: _Sticks, gap_px: float, noise_px: float) -> tuple[Array, Array
     gap_spring = GAP_COST * ((along[:, 2] - along[:, 1]) / gap_px) ** 2
     network.terms(list(ina.T), REWARD - gap_spring, springs)
     parents = np.arange(len(ina))
-    network.balance((parents, ina[:, 0]), (parents, ina[:, 1]))  # equation 2.2: a left part if and only if a right
+    network.require([(parents, ina[:, 0])], [(parents, ina[:, 1])])  # equation 2.2: both parts or neither
     state = settle(network.objective(), SCHEDULE, np.random.default_rng(0))
 
     won = (state.switches[ina] > 0.5).all(axis=1)

@@ -10,7 +10,7 @@ from sar2map.solvers.compute import Array, kernel
 from sar2map.solvers.frameville.dynamics import Schedule, settle
 from sar2map.solvers.frameville.network import Network, Springs
 from sar2map.solvers.frameville.regions import Regions
-from sar2map.solvers.problem import MAX_MISFIT, Problem, misfit
+from sar2map.solvers.problem import MAX_MISFIT, Problem, line_frame
 
 STEP = 2.0
 MAX_STEPS = 9
@@ -24,13 +24,13 @@ GAIN = (1.0, 1.0)
 CG = 8
 
 
-def find_displacement(problem: Problem, regions: Regions) -> Array:
+def find_displacements(problem: Problem, regions: Regions) -> Array:
     half = min(math.ceil(problem.reach_px / (STEP * problem.noise_px)), MAX_STEPS)
     step_px = max(STEP * problem.noise_px, problem.reach_px / MAX_STEPS)
     shifts = step_px * (np.indices((2 * half + 1, 2 * half + 1)).reshape(2, -1).T - half)
     shifts = shifts[np.hypot(*shifts.T) <= problem.reach_px + step_px / 2]
     evidence = _evidence(
-        problem.data.lines, problem.model.lines, *problem.candidates, problem.weights, *shifts.T.copy(),
+        problem.data.lines, problem.model.lines, *problem.candidates, problem.weights, *shifts.T.astype(np.float32, order='C'),
         math.hypot(problem.noise_px, 0.4 * step_px), ODDS
     )  # fmt: skip
     network = Network()
@@ -45,7 +45,7 @@ def find_displacement(problem: Problem, regions: Regions) -> Array:
         springs = Springs(frames[level][owners, :, None], np.ones(1), -shifts[which])
         network.terms([matches], rewards[owners, which] + KEEP, springs)
     wide, narrow = max(WIDE * problem.reach_px, NARROW * step_px), NARROW * step_px
-    schedule = Schedule(STEPS, GAIN, (0.5 / wide**2, 0.5 / narrow**2), rate=1.0, parameter_steps=CG)
+    schedule = Schedule(STEPS, GAIN, (0.5 / wide**2, 0.5 / narrow**2), parameter_steps=CG)
     return settle(network.objective(), schedule).parameters.reshape(-1, 2)
 
 
@@ -63,11 +63,19 @@ def _evidence(
 ) -> Array:
     evidence = np.zeros((len(data), len(dxs)), np.float32)
     for i in range(len(data)):
+        fits = evidence[i]
         for a in candidates[starts[i] : starts[i + 1]]:
-            for k in range(len(dxs)):
-                fit = max(1 - misfit(data, i, model, a, dxs[k], dys[k], blur_px) / MAX_MISFIT, 0.0)
-                evidence[i, k] = max(evidence[i, k], fit * fit)
-        worth = weights[i] * math.log1p(odds / (evidence[i].mean() + 0.05))
+            vx, vy, across, along, slack, twist, variance = line_frame(data, i, model, a, blur_px)
+            if twist < MAX_MISFIT:
+                for k in range(len(dxs)):
+                    overhang = max(abs(along + dxs[k] * vx + dys[k] * vy) - slack, 0.0)
+                    cost = ((across + dys[k] * vx - dxs[k] * vy) / blur_px) ** 2 + twist + overhang**2 / variance
+                    fits[k] = max(fits[k], 1 - cost / MAX_MISFIT)
+        chance = np.float32(0)
         for k in range(len(dxs)):
-            evidence[i, k] *= worth
+            fits[k] *= fits[k] * fits[k]
+            chance += fits[k]
+        worth = np.float32(math.log1p(odds * weights[i] / (chance / len(dxs) + 0.05)))
+        for k in range(len(dxs)):
+            fits[k] *= worth
     return evidence
