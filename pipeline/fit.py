@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -57,6 +58,7 @@ class Fit:
     precisions: Array  # of the ties, with outliers weighed down
     blocks: Array  # the block of each tie
 
+    @cached_property
     def held_out(self) -> Array:
         """Each tie's residual under a fit that did not see its block."""
         folds = [np.flatnonzero(self.blocks % FOLDS == fold) for fold in range(FOLDS)]
@@ -71,7 +73,7 @@ class Fit:
         """Likely errors `(draws, n, 2)` of the transform: a wild bootstrap of blocks, plus draws from the prior."""
         rng = np.random.default_rng(0)
         pulls = np.zeros((self.blocks.max() + 1, self.design.shape[1]))
-        np.add.at(pulls, self.blocks, self.design * (self.precisions * self.held_out())[:, None])
+        np.add.at(pulls, self.blocks, self.design * (self.precisions * self.held_out)[:, None])
         noise = pulls.T @ rng.normal(size=(len(pulls), draws)) + rng.normal(size=(pulls.shape[1], draws))
         parameters = _solve(_normal_equations(self.design, self.ties.offsets, self.precisions)[0], noise)
         axes = [self.basis.design(points, np.tile(axis, (len(points), 1))) @ parameters for axis in np.eye(2)]
@@ -93,13 +95,13 @@ def fit_model(ties: Ties, model: str, looks: float, start: Transform | None = No
     return Fit(transform, basis, ties, design, precisions, blocks)
 
 
-def choose_model(ties: Ties, models: Sequence[str], looks: float, start: Transform) -> Fit:
+def choose_model(ties: Ties, models: Sequence[str], looks: float, start: Transform | None = None) -> Fit:
     """The first of `models` that no other clearly beats at predicting held-out blocks."""
     fits = [fit_model(ties, model, looks, start) for model in models]
     if len(fits) == 1:
         return fits[0]
     weights = ties.weights / ties.weights.sum()
-    losses = [weights * np.minimum(fit.held_out() ** 2, (3 * looks) ** 2) for fit in fits]
+    losses = [weights * np.minimum(fit.held_out ** 2, (3 * looks) ** 2) for fit in fits]
     blocks = fits[0].blocks
 
     def beats(rich: int, simple: int) -> bool:

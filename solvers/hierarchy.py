@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -57,3 +58,25 @@ class Hierarchy:
     @cached_property
     def corner_graph(self) -> Lists:
         return delaunay(self.corners.points)
+
+    def moved(self, move: Callable[[Array], Array]) -> Hierarchy:
+        """The same corners and graphs, displaced by a smooth function of points."""
+        return _Moved(move(self.lines), self, move)
+
+
+@dataclass(frozen=True, eq=False)
+class _Moved(Hierarchy):
+    source: Hierarchy
+    move: Callable[[Array], Array]
+
+    @cached_property
+    def corners(self) -> Corners:
+        return Corners(self.move(self.source.corners.points), self.source.corners.lines)
+
+    @cached_property
+    def line_graph(self) -> Lists:
+        return self.source.line_graph
+
+    @cached_property
+    def corner_graph(self) -> Lists:
+        return self.source.corner_graph

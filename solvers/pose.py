@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,14 +19,20 @@ KEEP = 0.35  # the share that each finer grid passes on
 RIVALS = 4  # poses that are always passed on, so that the best has something to be judged against
 
 
-def propose_poses(data: Lines, model: Lines, search: Search, finest: float) -> list[Pose]:
-    """Distinct poses from data to model, best first. `finest` is the cell of the last grid, in the lines' units."""
+def propose_poses(data: Lines, model: Lines, search: Search, finest: float, pivot: Array | None = None) -> list[Pose]:
+    """Distinct poses from data to model, best first. `finest` is the cell of the last grid, in the lines' units.
+
+    `search.shift` bounds how far `pivot` moves; by default that is the data's centre.
+    """
     if not len(data.segments) or not len(model.segments):
         return []
     extent = Spread.of(data.segments)
     smaller = min(extent, Spread.of(model.segments), key=lambda spread: spread.breadth)
     cell = max(smaller.breadth / VOTE_CELLS, smaller.radius / VOTE_CELLS, extent.breadth / (8 * VOTE_CELLS), finest)
     count = FAR_POSES if math.isinf(search.shift) else NEAR_POSES
+    if pivot is not None:
+        lever = np.linalg.norm(extent.centre - pivot) * math.hypot(math.radians(search.turn_deg), search.scale)
+        search = replace(search, shift=search.shift + float(lever))
     matrices, scores = vote(data, model, search, cell, smaller.radius)
     matrices = matrices[distinct(matrices, extent, 2 * cell, count)]
     levels = max(1, round(math.log2(cell / finest)))

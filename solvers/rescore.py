@@ -38,7 +38,10 @@ class Rescorer:
         volumes, centres, variance = _volumes(flat, self.energy, self.samples, back)
         if not len(centres):
             return Pose(matrix, 0.0, np.zeros(values.shape[3]))
-        volumes = volumes.reshape(len(centres), SIDE, SIDE, -1) / np.sqrt(variance / 2).astype(np.float32)
+        volumes = volumes.reshape(len(centres), SIDE, SIDE, -1)
+        # Long lines and regular grids score by chance more than their energy foretells; the volumes show how much.
+        variance = (variance / 2 + (volumes * volumes).sum(axis=(0, 1, 2)) / SIDE**2) / 2
+        volumes /= np.sqrt(variance).astype(np.float32)
         middle = centres.mean(axis=0)
         half = max(np.abs(centres - middle).max(), 1.0)
         step, kinds = _climb(volumes, (centres - middle) / half)
