@@ -28,7 +28,7 @@ class Bands:
     scales: list[float]
     offsets: list[float]
     masked: bool  # by an alpha band or a mask
-    greys: Array | None  # the brightness of each entry of a palette
+    greys: Array | None  # the brightness of each entry of a palette, which stands in for the stored index
 
     @classmethod
     def of(cls, dataset: Any, indexes: list[int]) -> Bands:
@@ -36,24 +36,23 @@ class Bands:
             [tag[index - 1] for index in indexes] for tag in (dataset.nodatavals, dataset.scales, dataset.offsets)
         )
         flags = dataset.mask_flag_enums[indexes[0] - 1]
-        greys = None
-        if dataset.colorinterp[indexes[0] - 1] == ColorInterp.palette:
-            greys = np.array([np.mean(colour[:3]) for colour in dataset.colormap(indexes[0]).values()], np.float32)
-        return cls(indexes, nodata, scales, offsets, MaskFlags.per_dataset in flags, greys)
+        if dataset.colorinterp[indexes[0] - 1] != ColorInterp.palette:
+            return cls(indexes, nodata, scales, offsets, MaskFlags.per_dataset in flags, None)
+        greys = np.array([sum(colour[:3]) // 3 for colour in dataset.colormap(indexes[0]).values()], np.uint8)
+        return cls(indexes, [None] * len(indexes), scales, offsets, MaskFlags.all_valid not in flags, greys)
 
     def read(self, dataset: Any, window: Any, shape: tuple[int, int]) -> tuple[Array, Array | None]:
         """Stored values (band, row, column) and the file's mask. A smaller `shape` picks pixels, evenly spread."""
         planes = [dataset.read(index, window=window, out_shape=shape) for index in self.indexes]
         mask = dataset.read_masks(self.indexes[0], window=window, out_shape=shape) if self.masked else None
-        return planes[0][None] if len(planes) == 1 else np.stack(planes), mask
+        stored = planes[0][None] if len(planes) == 1 else np.stack(planes)
+        return stored if self.greys is None else self.greys.take(stored, mode="clip"), mask
 
     def values(self, stored: Array, mask: Array | None, fill: Fill) -> Array:
         """Physical values as float32 or complex64, with NaN where there are no data."""
         filled = fill.covers(stored)
         with np.errstate(over="ignore"):  # a nodata value may be the lowest float64
             values = stored.astype(np.complex64 if stored.dtype.kind == "c" else np.float32)
-            if self.greys is not None:
-                values = self.greys.take(stored, mode="clip")
             for k, (nodata, scale, offset) in enumerate(zip(self.nodata, self.scales, self.offsets, strict=True)):
                 if nodata:  # a zero is left to `fill`: alone, it is a dark pixel
                     values[k][stored[k] == nodata] = np.nan

@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 Opener = Callable[[str | None], Source]  # takes the `where` expression
 
 MOST_FEATURES = 200_000_000  # in one layer: more than any country's parcels
-ZIPPED_SUFFIXES = (".shp", ".gpkg", ".geojson", ".fgb", ".kml", ".gml", ".tab")  # sought at any depth of a zip
+MAP_SUFFIXES = (".shp", ".gpkg", ".geojson", ".fgb", ".kml", ".gml", ".tab")  # sought in a folder or a zip
 
 
 def find_sources(maps: Any, layer: str | Sequence[str] | None, where: str | None) -> list[Source]:
@@ -100,11 +100,14 @@ def _read_parquet(file: str) -> Any:
 
 
 def _members(file: str) -> list[str]:
-    if not (file.lower().endswith(".zip") and zipfile.is_zipfile(file)):
-        return [file]
-    with zipfile.ZipFile(file) as archive:
-        names = [name for name in archive.namelist() if name.lower().endswith(ZIPPED_SUFFIXES)]
-    return [f"/vsizip/{file}/{name}" for name in names if "__MACOSX" not in name] or [file]
+    """The maps in a folder, or at any depth of a zip; else the file itself."""
+    path, names = Path(file), []
+    if path.is_dir():
+        names = [str(member) for member in sorted(path.iterdir())]
+    elif path.suffix.lower() == ".zip" and zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            names = [f"/vsizip/{file}/{name}" for name in archive.namelist() if "__MACOSX" not in name]
+    return [name for name in names if name.lower().endswith(MAP_SUFFIXES)] or [file]
 
 
 def _layer_names(file: str) -> list[str]:

@@ -85,7 +85,7 @@ def operation(source: CRS, target: CRS, near: Array) -> Operation:
         return Operation("none: the same CRS", 0.0)
     chosen = candidates = _transformer(source.srs, target.srs)
     if not candidates.to_json():  # PROJ has several, and picks one for each point
-        candidates.transform(*near, direction="INVERSE")
+        candidates.transform(near[0], near[1], direction="INVERSE")
         try:
             chosen = candidates.get_last_used_operation()
         except ProjError:  # the point is beyond them all

@@ -53,7 +53,7 @@ class Georeferencing:
 
     @classmethod
     def from_gcps(cls, pixels: Array, xy: Array, crs: Any, size: tuple[int, int]) -> Georeferencing:
-        """A thin-plate spline, as in GDAL. GCPs in degrees at the antimeridian or near a pole are projected first."""
+        """A thin-plate spline, as in gdalwarp. GCPs at the antimeridian or near a pole are projected first."""
         crs = _as_crs(crs)
         pixels, xy = _usable_gcps(np.asarray(pixels, float), np.asarray(xy, float))
         turn = full_turn(crs)

@@ -96,6 +96,8 @@ class FileSource(Source):
         self._index: tuple[Bounds, Array, Array] | None = None  # a region, and its features' ids and bounds
         self._indexing = threading.Lock()
         path = Path(file)
+        if path.suffix.lower() == ".shp" and path.is_file():
+            _check_length(path)
         if path.suffix.lower() not in TEXT_SUFFIXES:
             with self._faults():
                 info = pyogrio.read_info(file, layer=name, force_total_bounds=True)
@@ -146,7 +148,7 @@ class FileSource(Source):
 
     def _read(self, **selection: Any) -> tuple[Paths, str | None, int]:
         """The paths, the CRS and the number of features."""
-        columns = None if selection.get("where") else []  # some drivers filter only on columns that are read
+        columns: list[str] | None = None if selection.get("where") else []  # some drivers filter on those read
         with self._faults():
             meta, ids, wkb, _ = pyogrio.raw.read(
                 self.file, layer=self.name, columns=columns, force_2d=True, return_fids=True, **selection
@@ -210,6 +212,14 @@ def bad_filter(source: Source, fields: list[Any]) -> BadFilter:
 
 def unreadable(file: str, error: Exception) -> InputError:
     return InputError(f"The map {file} cannot be read ({root_cause(error)}): check that it is a complete vector file.")
+
+
+def _check_length(shapefile: Path) -> None:
+    """GDAL reads what is missing from a shapefile as features with no geometry."""
+    with shapefile.open("rb") as file:
+        promised = 2 * int.from_bytes(file.read(28)[24:], "big")
+    if shapefile.stat().st_size < promised:
+        raise InputError(f"The map {shapefile} is truncated: its header promises {promised:,} bytes; copy it again.")
 
 
 def _enclosing(bounds: Array) -> Bounds:

@@ -12,8 +12,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import rasterio
 from rasterio.errors import RasterioError
+from rasterio.windows import Window
 
 from sar2map.pipeline.errors import InputError
 from sar2map.pipeline.read.files import GDAL_NAME, absolute_name, quietly, root_cause
@@ -21,6 +23,7 @@ from sar2map.pipeline.read.files import GDAL_NAME, absolute_name, quietly, root_
 log = logging.getLogger(__name__)
 
 RASTER_SUFFIXES = (".tif", ".tiff", ".img", ".nitf", ".ntf", ".jp2")  # sought in a folder or a zip
+MOST_TRIED = 8  # rasters of one product that are looked into when their names do not decide
 POLARISATION = re.compile(r"(?<![a-z])(vv|hh|vh|hv)\1?(?![a-z])", re.IGNORECASE)
 BACKSCATTER = re.compile(r"sigma|gamma|beta|amplitude|intensity|backscatter", re.IGNORECASE)
 ANCILLARY = re.compile(
@@ -81,6 +84,7 @@ def _find(name: str, part: str | None) -> tuple[Any, bool]:
         name, was_chosen = _within(path, part)
     dataset = _open(name)
     if dataset.count:
+        _check_length(dataset)
         return dataset, was_chosen
     with dataset:
         parts = dataset.subdatasets
@@ -115,7 +119,7 @@ def _within(path: Path, part: str | None) -> tuple[str, bool]:
         return str(path), False
     if len(rasters) == 1:
         return f"{root}/{rasters[0]}", False
-    return f"{root}/{_choose(rasters, rasters, part, str(path))}", True
+    return _choose([f"{root}/{name}" for name in rasters], rasters, part, str(path)), True
 
 
 def _choose(names: list[str], labels: list[str], part: str | None, container: str) -> str:
@@ -131,10 +135,35 @@ def _choose(names: list[str], labels: list[str], part: str | None, container: st
     if not wanted:
         choices = f"choose one of {', '.join(labels[:12])} with --band" if labels else "give a radar image"
         raise InputError(f"{container} holds no raster{f' named {part}' if part else ''}: {choices}.")
-    best = max(wanted, key=rank)
+    top = max(map(rank, wanted))
+    tied = [names[labels.index(label)] for label in wanted if rank(label) == top][:MOST_TRIED]
+    best = tied[0] if len(tied) == 1 else max(tied, key=_promise)
     if len(wanted) > 1:
-        log.info("%s holds %d rasters: reading %s (--band chooses another)", container, len(labels), best)
-    return names[labels.index(best)]
+        level = logging.INFO if len(tied) == 1 else logging.WARNING
+        log.log(level, "%s holds several rasters: reading %s (--band chooses another)", container, best)
+    return best
+
+
+def _promise(name: str) -> tuple[bool, int]:
+    """Where names tell nothing: whether its middle goes up and down as speckle does, and its size."""
+    try:
+        with _open(name) as dataset:
+            steps = np.diff(
+                np.abs(dataset.read(1, window=Window(dataset.width // 2, dataset.height // 2, 32, 8))) * 1.0
+            )
+            return bool((steps[:, 1:] * steps[:, :-1] < 0).sum() > steps.size / 8), dataset.width * dataset.height
+    except (InputError, RasterioError):
+        return False, 0
+
+
+def _check_length(dataset: Any) -> None:
+    """GDAL reads what is missing from an ENVI file as zeros."""
+    file = Path(dataset.name)
+    if dataset.driver == "ENVI" and file.is_file() and dataset.tags(ns="ENVI").get("file_compression") != "1":
+        needed = dataset.width * dataset.height * dataset.count * np.dtype(dataset.dtypes[0]).itemsize
+        if file.stat().st_size < needed:
+            dataset.close()
+            raise InputError(f"The scene {file} is truncated: its header promises {needed:,} bytes; copy it again.")
 
 
 def _open(name: str) -> Any:

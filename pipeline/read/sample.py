@@ -58,7 +58,8 @@ def _sample(bands: Bands, stored: Array, masks: list[Any], corners: Array) -> Sa
 
 def _varied(values: Array) -> Array:
     """Which patches hold anything but one value."""
-    return (np.abs(np.diff(np.nan_to_num(values, nan=np.nan, neginf=np.nan))) > 0).any(axis=(0, 2, 3))
+    steps = np.diff(np.where(np.isfinite(values), values, np.nan))
+    return np.asarray((np.abs(steps) > 0).any(axis=(0, 2, 3)))
 
 
 def _scout(dataset: Any, bands: Bands, fill: Fill) -> Array:

@@ -99,7 +99,7 @@ class Scene:
             "bands": bands.indexes,
             "band_names": [names[k] for k in used],
             "palette": bands.greys is not None,
-            "fill": list(sample.fill.values),
+            "fill": list(sample.fill.values) if bands.greys is None else [],
         }
 
     def read(self, box: tuple[int, int, int, int], looks: int = 1) -> Array:

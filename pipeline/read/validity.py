@@ -13,6 +13,7 @@ import numpy as np
 from sar2map.solvers.compute import Array, kernel
 
 HOLE_PX = 8  # speckle does not repeat one value this often in a row
+RIM_PX = 5  # nor, where it was clipped, this often right at the edge
 CLIPPED_SHARE = 1e-4  # with more lone zeros than this the data were clipped, and a lake may be all zeros
 GAP = 0.25  # a fill value lies this far below the data, as a share of their range; a clipping level touches them
 
@@ -64,9 +65,16 @@ def _unflagged(patches: Array, corners: Array, nodata: float | None) -> list[flo
     return [value for value, found in ((lowest, below), (highest, above)) if found]
 
 
-@kernel
 def _in_runs(suspect: Array, longest: int) -> Array:
-    """Suspects in a run, across or down, that reaches the array's edge or is `longest` long."""
+    """Suspects in a run, across or down, that is `longest` long or ends in a stretch of them along the array's edge."""
+    rim = np.zeros_like(suspect)
+    for edge in (np.s_[0], np.s_[-1], np.s_[:, 0], np.s_[:, -1]):
+        rim[edge] |= _runs(suspect[edge][None].copy(), np.zeros_like(suspect[edge][None], order="C"), RIM_PX)[0]
+    return _runs(suspect, rim, longest)
+
+
+@kernel
+def _runs(suspect: Array, rim: Array, longest: int) -> Array:
     rows, columns = suspect.shape
     found = np.zeros((rows, columns), np.bool_)
     down = np.zeros(columns, np.int64)  # the length of the run that ends just above
@@ -77,12 +85,12 @@ def _in_runs(suspect: Array, longest: int) -> Array:
                 across += 1
                 down[column] += 1
                 continue
-            if across and (across >= longest or across == column or column == columns):
+            if across and (across >= longest or rim[row, column - across] or rim[row, column - 1]):
                 for k in range(column - across, column):
                     found[row, k] = True
             across = 0
             if column < columns and down[column]:
-                if down[column] >= longest or down[column] == row or row == rows:
+                if down[column] >= longest or rim[row - down[column], column] or rim[row - 1, column]:
                     for k in range(row - down[column], row):
                         found[k, column] = True
                 down[column] = 0

@@ -85,7 +85,7 @@ class View:
     def _clipped(self, paths: Paths, region: Bounds) -> tuple[Array, Array]:
         edges, owners = paths.edges(region)
         if self._turn and max(-region[0], region[2]) >= self._turn / 2:
-            edges, owners = _across_antimeridian(edges, owners, self._turn)
+            edges, owners = _across_antimeridian(edges, owners, (region[0] + region[2]) / 2, self._turn)
         edges, kept = clip(edges, region)
         return edges, owners[kept]
 
@@ -116,12 +116,13 @@ def _regions(xy: Array, turn: float) -> list[Bounds]:
     return [(left + shift, bottom, right + shift, top) for shift in (0, -turn, turn)]
 
 
-def _across_antimeridian(edges: Array, owners: Array, turn: float) -> tuple[Array, Array]:
-    """Drop the seam along which polygons were cut there, and edges that seem to run the long way round the Earth."""
+def _across_antimeridian(edges: Array, owners: Array, near: float, turn: float) -> tuple[Array, Array]:
+    """Drop the seam along which polygons were cut there, and take the short way where they were not cut."""
     xs = edges[..., 0]
     seam = (np.abs(np.abs(xs) - turn / 2) < 1e-9).all(axis=1)
-    real = ~seam & (np.abs(xs[:, 1] - xs[:, 0]) < turn / 2)
-    return edges[real], owners[real]
+    around = np.abs(np.abs(xs[:, 1] - xs[:, 0]) - 0.95 * turn) < 0.05 * turn - 1e-9  # all but a whole turn
+    edges[around, :, 0] = unwrap(xs[around], near, turn)
+    return edges[~seam], owners[~seam]
 
 
 def _cut(edges: Array, counts: Array) -> tuple[Array, Array, Array]:
