@@ -171,7 +171,7 @@ def db_about_zero_in_two_bands(folder):
 
 @form
 def db_from_0_to_1(folder):
-    return Stored(write(folder / "scene.tif", ((decibels() + 25) / 25).clip(0, 1)), "scaled-db", likeness=0.99)
+    return Stored(write(folder / "scene.tif", ((decibels() + 30) / 30).clip(0, 1)), "scaled-db", likeness=0.99)
 
 
 @form
