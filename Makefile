@@ -1,0 +1,38 @@
+# Every target sets up what it needs in .venv. Only Python 3.11 or newer and make must be there already.
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: demo test check bench wheel-check
+
+demo: $(VENV)/.installed
+	$(BIN)/sar2map demo
+
+test: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest -q -n auto $(TEST_ARGS)
+
+check: $(VENV)/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# For example: make bench BENCH_ARGS="lines large --cache /data/bench"
+bench: $(VENV)/.installed-dev
+	$(BIN)/python -m sar2map.workflows.benchmark $(BENCH_ARGS)
+
+wheel-check: $(VENV)/.installed-dev
+	.ci/check-wheel $(BIN)/python
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit("sar2map needs Python 3.11 or newer: try make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/pip
+	@echo "Installing sar2map and its dependencies in $(VENV)"
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable .
+	@touch $@
+
+$(VENV)/.installed-dev: pyproject.toml | $(BIN)/pip
+	@echo "Installing sar2map and its development tools in $(VENV)"
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
+	@touch $@ $(VENV)/.installed

@@ -1,0 +1,150 @@
+"""Registers many scenes on dask.distributed, and sums them up as a table and as footprints."""
+
+from __future__ import annotations
+
+import logging
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import geopandas
+from distributed import Client, KilledWorker, LocalCluster, as_completed
+
+from sar2map.pipeline.errors import InputError, OutputError
+from sar2map.pipeline.export.folder import DEFAULT_OUTPUTS, PathLike, check_files, chosen_outputs, staged_file
+from sar2map.pipeline.read.maps import open_maps
+from sar2map.solvers.compute import thread_count
+from sar2map.workflows.job import COLUMNS, COMPILING_TOPIC, Job, Row, absolute
+from sar2map.workflows.progress import COMPILING
+from sar2map.workflows.tables import write_csv
+
+SUMMARY, FOOTPRINTS = "summary.csv", "footprints.gpkg"
+LOOPBACK = "127.0.0.1"
+CONNECT_S = 10  # a scheduler that is up answers at once
+
+logger = logging.getLogger(__name__)
+
+
+def batch(
+    scenes: Iterable[PathLike],
+    maps: PathLike | Iterable[PathLike],
+    folder: PathLike,
+    *,
+    scheduler: str | None = None,
+    workers: int | None = None,
+    overwrite: bool = False,
+    outputs: str | Iterable[str] = DEFAULT_OUTPUTS,
+    crs: str | None = None,
+    resolution: float | None = None,
+    like: PathLike | None = None,
+    **options: Any,
+) -> geopandas.GeoDataFrame:
+    """Register each scene into a folder of its own under `folder`. Returns the summary, one row a scene.
+
+    `options` go to `register`, and `outputs`, `crs`, `resolution` and `like` to `Result.write`. The work runs on
+    `workers` local processes, or on the cluster at the address `scheduler`, whose workers must see the same files.
+    Finished scenes are skipped unless `overwrite` is set. A scene that fails is recorded, and the rest go on.
+    """
+    folder, scenes, maps = Path(folder).resolve(), _names(scenes), _names(maps)
+    writing = {
+        "outputs": chosen_outputs(outputs),
+        "crs": crs,
+        "resolution": resolution,
+        "like": like and absolute(like),
+    }
+    _check(scenes, maps, folder, overwrite, options)
+    run = uuid.uuid4().hex
+    jobs = [Job(scene, maps, folder, options, writing, overwrite, run) for scene in scenes]
+
+    rows = {job.scene: row for job in jobs if (row := job.earlier_row())}
+    if rows:
+        logger.info("Skipping %d of %d scenes, which have a result from an earlier run", len(rows), len(jobs))
+    if waiting := [job for job in jobs if job.scene not in rows]:
+        with _client(scheduler, min(workers or thread_count(), len(waiting))) as client:
+            for row in _run(client, waiting):
+                rows[row["scene"]] = row
+                logger.info("[%d/%d] %s: %s", len(rows), len(jobs), row["scene"], _outcome(row))
+    return _write_summary([rows[scene] for scene in scenes], folder)
+
+
+def _names(paths: PathLike | Iterable[PathLike]) -> list[str]:
+    return list(
+        dict.fromkeys(map(absolute, paths if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]))
+    )
+
+
+def _check(scenes: list[str], maps: list[str], folder: Path, overwrite: bool, options: dict[str, Any]) -> None:
+    """What would fail every scene alike is raised before any work."""
+    if not scenes:
+        raise InputError("There are no scenes to register: give at least one.")
+    check_files([folder / SUMMARY, folder / FOOTPRINTS], overwrite or _is_summary(folder / SUMMARY), [*scenes, *maps])
+    open_maps(maps, **{name: options.get(name) for name in ("layer", "where", "map_crs")})
+
+
+def _is_summary(path: Path) -> bool:
+    """A rerun brings its own summary up to date, but leaves a user's file of that name alone."""
+    try:
+        return path.read_bytes().startswith(",".join(COLUMNS).encode())
+    except OSError:
+        return False
+
+
+@contextmanager
+def _client(scheduler: str | None, workers: int) -> Iterator[Client]:
+    with ExitStack() as stack:
+        address = scheduler or stack.enter_context(_local_cluster(workers))
+        try:
+            client = stack.enter_context(Client(address, timeout=CONNECT_S, set_as_default=False))
+        except (OSError, ValueError) as error:
+            raise InputError(f"Cannot reach a Dask scheduler at {scheduler} ({error}): check the address.") from error
+        yield client
+
+
+def _local_cluster(workers: int) -> LocalCluster:
+    """No memory limit: Dask would pause a worker for good over memory that is not Dask's to free."""
+    return LocalCluster(
+        n_workers=workers,
+        threads_per_worker=1,
+        host=LOOPBACK,
+        memory_limit=0,
+        silence_logs=logging.CRITICAL,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": f"{LOOPBACK}:0"},
+    )
+
+
+def _run(client: Client, jobs: list[Job]) -> Iterator[Row]:
+    """Dask runs a job again if its worker dies, and gives up on one that kills several."""
+    workers = len(client.nthreads())
+    logger.info("Registering %d scenes on %s", len(jobs), f"{workers} workers" if workers else "workers yet to join")
+    notice = [COMPILING]
+    client.subscribe_topic(COMPILING_TOPIC + jobs[0].run, lambda _: notice and logger.info(notice.pop()))
+    keys = [f"register-{job.run}-{number}" for number, job in enumerate(jobs)]
+    by_key = dict(zip(keys, jobs, strict=True))
+    for future in as_completed(client.map(Job.work, jobs, key=keys), loop=client.loop):
+        job = by_key[future.key]
+        try:
+            yield future.result()
+        except KilledWorker:
+            yield job.failure("Every worker that took this scene died. It may need more memory than they have.")
+        except Exception as error:  # the job catches its own errors, so this one is the cluster's
+            raise OutputError(
+                f"The cluster could not run the work ({error!r}): check that its scheduler is up and that its workers "
+                "have this version of sar2map, then run again to resume."
+            ) from error
+
+
+def _outcome(row: Row) -> str:
+    if row["status"] == "registered":
+        return f"registered, {row['matches']} matches, CE90 {row['ce90_m']:.2g} m"
+    return f"{row['status']}. {row['reason']}"
+
+
+def _write_summary(rows: list[Row], folder: Path) -> geopandas.GeoDataFrame:
+    shapes = geopandas.GeoSeries([row.get("geometry") for row in rows], crs=4326)
+    summary = geopandas.GeoDataFrame(rows, columns=list(COLUMNS)).astype(COLUMNS).set_geometry(shapes)
+    write_csv(summary[list(COLUMNS)], folder / SUMMARY)
+    with staged_file(folder / FOOTPRINTS) as staged:
+        summary.to_file(staged, layer="footprints", geometry_type="Polygon")
+    return summary

@@ -1,0 +1,147 @@
+"""The `sar2map` command: the only place that prints. Progress and errors go to stderr, and findings to stdout."""
+
+from __future__ import annotations
+
+import logging
+import math
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import sar2map
+from sar2map.pipeline.errors import Sar2MapError
+from sar2map.workflows.arguments import EXIT_BAD_INPUT, build_parser
+
+if TYPE_CHECKING:
+    from sar2map.workflows.result import Result
+
+EXIT_REFUSED = 3
+EXIT_INTERRUPTED = 130  # what shells report for Ctrl-C
+WRITING = ("overwrite", "outputs", "crs", "resolution", "like")
+
+logger = logging.getLogger("sar2map")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = build_parser()
+    options = vars(parser.parse_args(argv))
+    if (command := options.pop("command")) is None:
+        parser.print_help(sys.stderr)
+        return EXIT_BAD_INPUT
+    try:
+        with _progress(options.pop("quiet", False)):
+            return COMMANDS[command](**options)
+    except Sar2MapError as error:
+        print(f"sar2map: error: {error}", file=sys.stderr)
+        return EXIT_BAD_INPUT
+    except KeyboardInterrupt:
+        print("sar2map: interrupted.", file=sys.stderr)
+        return EXIT_INTERRUPTED
+
+
+@contextmanager
+def _progress(quiet: bool) -> Iterator[None]:
+    from sar2map.workflows.progress import COMPILING, when_compiling
+
+    handler, level = logging.StreamHandler(), logger.level
+    logger.addHandler(handler)
+    logger.setLevel(logging.WARNING if quiet else logging.INFO)
+    try:
+        with when_compiling(lambda: logger.info(COMPILING)):
+            yield
+    finally:
+        logger.removeHandler(handler)
+        logger.setLevel(level)
+
+
+def _demo(output: str, overwrite: bool = False) -> int:
+    from sar2map.workflows.demo import demo
+
+    result, paths, true_ce90_m = demo(output, overwrite)
+    return _conclude(result, paths, ("True error", f"{_metres(true_ce90_m)} (CE90, known from the simulation)"))
+
+
+def _register(scene: str, maps: list[str], output: str, **options: Any) -> int:
+    from sar2map.workflows.result import check_write
+
+    writing = {name: options.pop(name) for name in WRITING if name in options}
+    check_write(output, **writing, inputs=[scene, *maps])
+    result = sar2map.register(scene, maps, **options)
+    return _conclude(result, result.write(output, **writing))
+
+
+def _extract(scene: str, output: str, **options: Any) -> int:
+    sar2map.extract(scene, output, **options)
+    _say(f"Wrote {output}")
+    return 0
+
+
+def _apply(result: str, file: str, output: str, **options: Any) -> int:
+    sar2map.apply(result, file, output, **options)
+    _say(f"Wrote {output}")
+    return 0
+
+
+def _evaluate(output: str, overwrite: bool = False, **options: Any) -> int:
+    from sar2map.workflows.evaluation.run import check_output
+
+    check_output(output, overwrite, options.get("maps", ()))
+    evaluation = sar2map.evaluate(**options)
+    paths = evaluation.write(output, overwrite)
+    _say(str(evaluation), ("Trials", paths["results"]), ("Report", paths["report"]))
+    return 0
+
+
+def _batch(scenes: list[str], maps: list[str], output: str, **options: Any) -> int:
+    from sar2map.workflows.batch import FOOTPRINTS, SUMMARY
+
+    statuses = sar2map.batch(scenes, maps, output, **options).status.tolist()
+    counts = ", ".join(f"{statuses.count(status)} {status}" for status in ("registered", "refused", "failed"))
+    _say(f"{counts}.", ("Summary", Path(output, SUMMARY)), ("Footprints", Path(output, FOOTPRINTS)))
+    return EXIT_BAD_INPUT if "failed" in statuses else EXIT_REFUSED if "refused" in statuses else 0
+
+
+def _conclude(result: Result, paths: dict[str, Path], *truth: tuple[str, str]) -> int:
+    files = [(name.capitalize(), paths[name]) for name in ("result", "raster", "report") if name in paths]
+    if (accuracy := result.accuracy) is None:
+        _say(f"Refused. {result.reason}", *files)
+        return EXIT_REFUSED
+    placed = math.isnan(accuracy.correction_m)
+    _say(
+        f"Registered, with the {result.model} model.",
+        ("Correction", "none to give: it was placed from scratch" if placed else _metres(accuracy.correction_m)),
+        ("Matches", f"{accuracy.matches:,} lines, covering {100 * accuracy.coverage:.0f} % of the scene"),
+        (
+            "Estimated error",
+            f"{_metres(accuracy.ce90_m)} (CE90, relative to the map; a pixel is {_metres(accuracy.pixel_m)})",
+        ),
+        *truth,
+        ("Held-out RMSE", _metres(accuracy.rmse_m)),
+        *files,
+    )
+    return 0
+
+
+def _metres(value: float) -> str:
+    return f"{value:.2g} m" if value < 1 else f"{value:,.1f} m"
+
+
+def _say(headline: str, *facts: tuple[str, object]) -> None:
+    text = "\n".join([headline, *(f"  {name:<17}{value}" for name, value in facts)])
+    encoding = sys.stdout.encoding or "utf-8"  # a file's name may hold what the terminal cannot show
+    print(text.encode(encoding, "backslashreplace").decode(encoding))
+
+
+COMMANDS: dict[str, Callable[..., int]] = {
+    "demo": _demo,
+    "register": _register,
+    "extract": _extract,
+    "apply": _apply,
+    "evaluate": _evaluate,
+    "batch": _batch,
+}
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,45 @@
+"""Progress of long jobs, as log records."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
+from typing import Any, TypeVar
+
+from numba.core import event
+
+T = TypeVar("T")
+
+COMPILING = "Compiling the numerical kernels. This happens on the first run only, and can take a minute."
+INTERVAL_S = 3.0  # often enough to show life, and seldom enough for a log file
+
+logger = logging.getLogger(__name__)
+
+
+def counted(items: Iterable[T], total: int, noun: str) -> Iterator[T]:
+    """Pass the items on, and say now and then how many there have been."""
+    start = last = time.monotonic()
+    for done, item in enumerate(items, 1):
+        if (now := time.monotonic()) - last > INTERVAL_S and done < total:
+            last = now
+            logger.info("%d of %d %s, about %.0f s to go", done, total, noun, (now - start) * (total / done - 1))
+        yield item
+
+
+def when_compiling(notify: Callable[[], object]) -> AbstractContextManager[Any]:
+    """Within this context, call `notify` the first time that a kernel is not found in the cache."""
+    return event.install_listener("numba:compile", _Once(notify))
+
+
+class _Once(event.Listener):
+    def __init__(self, notify: Callable[[], object]) -> None:
+        self.waiting = [notify]
+
+    def on_start(self, event: event.Event) -> None:
+        if self.waiting:  # numba compiles under a lock
+            self.waiting.pop()()
+
+    def on_end(self, event: event.Event) -> None:
+        pass
