@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test check bench wheel-check
+.PHONY: demo test check bench wheel-check setup
 
 demo: $(VENV)/.installed
 	$(BIN)/sar2map demo
@@ -22,6 +22,8 @@ bench: $(VENV)/.installed-dev
 
 wheel-check: $(VENV)/.installed-dev
 	.ci/check-wheel $(BIN)/python
+
+setup: $(VENV)/.installed-dev
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit("sar2map needs Python 3.11 or newer: try make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'

@@ -63,7 +63,7 @@ def simulate(
     shift = heading * shift_px if np.ndim(shift_px) == 0 else np.asarray(shift_px, float)
     linear = rotation(rotation_deg) * np.multiply(scale, [-1 if mirrored else 1, 1])
     centre = np.divide(size, 2)
-    waves = Waves.random(rng, warp_px, wavelengths_px, at=_grid(size, (64, 64)))
+    waves = Waves.random(rng, warp_px, wavelengths_px, at=grid(size, (64, 64)))
     distortion = Distortion(linear, centre - linear @ centre + shift, waves)
     return Simulation(seed, size, looks, pixel_m, distortion, parcel_px, clutter, dropped, margin_px)
 
@@ -101,14 +101,14 @@ class Simulation:
 
     def errors_px(self, result: Any, pixels: Array | None = None) -> Array:
         """How far a result's `pixel_to_map` puts `pixels` (n, 2) from the truth. By default they cover the scene."""
-        pixels = _grid(self.size, (41, 41), inset=0.5) if pixels is None else pixels
+        pixels = grid(self.size, (41, 41), inset=0.5) if pixels is None else pixels
         to_ours = pyproj.Transformer.from_crs(result.crs, self.crs, always_xy=True)
         found = np.column_stack(to_ours.transform(*result.pixel_to_map(*pixels.T)))
         return np.linalg.norm(found - self.truth(pixels), axis=1) / self.pixel_m
 
     @cached_property
     def landscape(self) -> Landscape:
-        rim = _grid(self.size, (33, 33))
+        rim = grid(self.size, (33, 33))
         land = np.concatenate([rim, self.distortion.to_land(rim)])
         box = np.array([land.min(0) - self.margin_px, land.max(0) + self.margin_px])
         return make_landscape(np.random.default_rng([self.seed, 1]), box, self.parcel_px, self.clutter)
@@ -172,7 +172,7 @@ class Simulation:
     def _placement(self, gcps: bool) -> dict[str, Any]:
         if not gcps:
             return {"crs": self.crs, "transform": self.affine}
-        pixels = _grid(self.size, GCP_GRID)
+        pixels = grid(self.size, GCP_GRID)
         degrees = pyproj.Transformer.from_crs(self.crs, 4326, always_xy=True).transform(*self._to_ground(pixels).T)
         points = np.column_stack([pixels[:, ::-1], *degrees]).tolist()
         return {"crs": "EPSG:4326", "gcps": [GroundControlPoint(*point, id=str(k)) for k, point in enumerate(points)]}
@@ -183,6 +183,7 @@ def _amplitude(power: Array, dtype: str) -> Array:
     return np.clip(np.rint(AMPLITUDE_GAIN * np.sqrt(power)), 1, np.iinfo(dtype).max)
 
 
-def _grid(size: tuple[int, int], counts: tuple[int, int], inset: float = 0.0) -> Array:
+def grid(size: tuple[int, int], counts: tuple[int, int], inset: float = 0.0) -> Array:
+    """So many columns and rows of points, spread evenly over a scene."""
     axes = (np.linspace(inset, extent - inset, count) for extent, count in zip(size, counts, strict=True))
     return np.stack(np.meshgrid(*axes), -1).reshape(-1, 2)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import logging
 import uuid
 from collections.abc import Iterable, Iterator
@@ -12,12 +13,15 @@ from typing import Any
 import geopandas
 from distributed import Client, KilledWorker, LocalCluster, as_completed
 
+import sar2map
 from sar2map.pipeline.errors import InputError, OutputError
 from sar2map.pipeline.export.folder import DEFAULT_OUTPUTS, PathLike, check_files, chosen_outputs, staged_file
+from sar2map.pipeline.options import Options
 from sar2map.pipeline.read.maps import open_maps
 from sar2map.solvers.compute import thread_count
 from sar2map.workflows.job import COLUMNS, COMPILING_TOPIC, Job, Row, absolute
 from sar2map.workflows.progress import COMPILING
+from sar2map.workflows.result import check_write
 from sar2map.workflows.tables import write_csv
 
 SUMMARY, FOOTPRINTS = "summary.csv", "footprints.gpkg"
@@ -55,6 +59,9 @@ def batch(
         "like": like and absolute(like),
     }
     _check(scenes, maps, folder, overwrite, options)
+    check_write(folder / "any-scene", **writing)
+    if workers is not None and workers < 1:
+        raise InputError(f"The number of workers must be positive, not {workers}.")
     run = uuid.uuid4().hex
     jobs = [Job(scene, maps, folder, options, writing, overwrite, run) for scene in scenes]
 
@@ -79,6 +86,9 @@ def _check(scenes: list[str], maps: list[str], folder: Path, overwrite: bool, op
     """What would fail every scene alike is raised before any work."""
     if not scenes:
         raise InputError("There are no scenes to register: give at least one.")
+    given = inspect.signature(sar2map.register).bind(scenes[0], maps, **options)
+    given.apply_defaults()
+    Options.checked(**{name: given.arguments[name] for name in inspect.signature(Options.checked).parameters})
     check_files([folder / SUMMARY, folder / FOOTPRINTS], overwrite or _is_summary(folder / SUMMARY), [*scenes, *maps])
     open_maps(maps, **{name: options.get(name) for name in ("layer", "where", "map_crs")})
 

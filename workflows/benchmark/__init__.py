@@ -1,1 +1,1 @@
-"""The measurements behind the performance page: `make bench`."""
+"""The measurements behind the performance page: `make bench`. It runs from a checkout, and is not in the wheel."""

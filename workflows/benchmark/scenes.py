@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -40,3 +40,8 @@ FRAME = Recipe(
     {"shift_px": 40, "rotation_deg": 0.05, "warp_px": 12, "wavelengths_px": (5000, 10000), "parcel_px": 19.75},
     gcps=True,
 )
+SMALL_FRAME = replace(FRAME, name="small-frame", size=(1600, 1000))  # stands in for either in a smoke run
+MEGAPIXEL = Recipe("megapixel", 3, (1024, 1024), {"shift_px": 40, "rotation_deg": 2})
+TEN_MEGAPIXELS = replace(MEGAPIXEL, name="ten-megapixels", size=(3238, 3238))
+WARPED = Recipe("warped", 4, (1024, 1024), {"shift_px": 30, "warp_px": 12, "wavelengths_px": (400, 900)})
+LOST = Recipe("lost", 5, (1024, 1024), {"rotation_deg": 130, "mirrored": True, "margin_px": 400}, georeferenced=False)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from functools import partial
+from typing import Any, Protocol, TypeVar
 
 import joblib
 import pandas as pd
@@ -18,6 +19,7 @@ from sar2map.workflows.progress import counted
 logger = logging.getLogger(__name__)
 
 Row = dict[str, Any]
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -57,18 +59,22 @@ def run_trials(
     for row in experiment.run(*tasks[0], matchers):
         if row["failure"]:
             raise InputError(f"The matcher {row['matcher']!r} failed on the first problem: {row['failure']}.")
-    with joblib.parallel_config("loky", initializer=_single_threaded):
-        results = joblib.Parallel(workers, return_as="generator")(
-            joblib.delayed(experiment.run)(*task, matchers) for task in tasks
-        )
-        table = pd.DataFrame(
-            {"sweep": sweep, "level": float(level), "seed": seed, **row}
-            for rows, (sweep, level, seed) in zip(counted(results, len(tasks), "problems"), tasks, strict=True)
-            for row in rows
-        )
+    results = in_processes(partial(experiment.run, matchers=matchers), tasks, workers)
+    table = pd.DataFrame(
+        {"sweep": sweep, "level": float(level), "seed": seed, **row}
+        for rows, (sweep, level, seed) in zip(results, tasks, strict=True)
+        for row in rows
+    )
     for name, count in table.matcher[table.failure != ""].value_counts().items():
         logger.warning("The matcher %r raised an error in %d trials: see the column 'failure'.", name, count)
     return table
+
+
+def in_processes(function: Callable[..., T], tasks: Sequence[tuple[Any, ...]], workers: int) -> list[T]:
+    """`starmap` with progress. The function may come from a notebook, or a script with no main guard."""
+    with joblib.parallel_config("loky", initializer=_single_threaded):
+        results = joblib.Parallel(workers, return_as="generator")(joblib.delayed(function)(*task) for task in tasks)
+        return list(counted(results, len(tasks), "problems"))
 
 
 def describe(error: Exception) -> str:
