@@ -11,7 +11,7 @@ rising gain together make the switches binary (equation 2.4).
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -34,7 +34,7 @@ class Schedule:
     time_step: float = math.inf  # below about 1 / penalty, the switches do not overshoot at any gain
     penalty: float = 1.0
     multiplier_rate: float = 0.0  # at most the penalty
-    binary: float = 0.0
+    binary: float = 0.0  # at the last gain; it grows with the gain, so that it breaks ties and little else
     parameter_steps: int = 2  # of conjugate gradients, in each step
 
 
@@ -52,14 +52,21 @@ def settle(objective: Objective, schedule: Schedule, rng: np.random.Generator | 
     _activate(potentials, objective.rivals, schedule.gain[0], state.switches)
     ramps = (np.geomspace(*ends, schedule.steps) for ends in (schedule.gain, schedule.stiffness))
     for gain, stiffness in zip(*ramps, strict=True):
+        now = replace(schedule, binary=schedule.binary * gain / schedule.gain[1])
         potentials -= min(schedule.time_step / gain, 1.0) * (
-            potentials + switch_gradient(objective, state, schedule, stiffness)
+            potentials + switch_gradient(objective, state, now, stiffness)
         )
         _activate(potentials, objective.rivals, gain, state.switches)
         tensions = _tensions(objective.gates, state.switches, stiffness)
         _slacken(objective.springs, tensions, state.parameters, schedule.parameter_steps)
         state.multipliers[:] += schedule.multiplier_rate * _excess(objective.constraints, state, schedule.penalty)
     return state
+
+
+def is_consistent(objective: Objective, state: State) -> bool:
+    """Whether every constraint holds once the switches are rounded."""
+    rounded = State(state.switches.round(), state.parameters, np.zeros_like(state.multipliers))
+    return not _excess(objective.constraints, rounded, 1.0).any()
 
 
 def lagrangian(objective: Objective, state: State, schedule: Schedule) -> float:

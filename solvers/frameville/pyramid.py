@@ -7,9 +7,12 @@ with each neighbour in its window, and those parents compete for it. A line that
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from sar2map.solvers.compute import Array, kernel
 from sar2map.solvers.frameville.dynamics import Schedule, settle
@@ -20,10 +23,12 @@ from sar2map.solvers.segments import lengths, near_pairs
 GAP_PX = 12.0  # speckle breaks a line for a few resolution cells; a longer gap is more often a real end
 MAX_BEND = math.radians(30)  # noise turns even the shortest fragments by less than this
 MAX_OVERLAP = 3.0  # in deviations of an end; parts that overlap more lie side by side
-REWARD = 10.0  # of a grouping; its four cross springs leave two degrees of freedom, and 99 % of true pairs cost less
+REWARD = 12.0  # of a grouping; its cross springs leave two degrees of freedom, so 99 % of true pairs cost under 9.2
 GAP_COST = 4.0  # of the widest gap, so that the nearer of two collinear neighbours wins
+STRIP_PX = 256.0  # lines are stored in strips, so that neighbours share the processor's cache
+BATCH = 10_000  # about this many fragments settle at a time, for the same reason
 SCHEDULE = Schedule(
-    steps=12, gain=(0.3, 10.0), time_step=2.0, penalty=0.5, multiplier_rate=0.2, binary=0.2, parameter_steps=1
+    steps=8, gain=(0.3, 10.0), time_step=2.0, penalty=0.5, multiplier_rate=0.2, binary=0.2, parameter_steps=1
 )
 
 
@@ -53,21 +58,55 @@ def group_lines(
     >>> group_lines(pieces)[-1].lines[:, :, 0].round()
     array([[ 0., 30.]])
     """
-    lines = np.ascontiguousarray(fragments, float)
-    indices = np.arange(len(lines))
-    owners, pyramid = indices, [Level(lines, Lists.from_pairs(indices, indices, len(lines)))]
+    fragments = np.ascontiguousarray(fragments, float)
+    order = np.lexsort((fragments[:, 0, 0], fragments[:, 0, 1] // STRIP_PX))
+    lines = fragments[order]
     windows = near_pairs(lines, lines, gap_px, (0.0, MAX_BEND))
+    batches = [
+        _climb(lines[members], order[members], pairs, gap_px, noise_px, levels)
+        for members, pairs in _batches(_distinct(windows, len(lines)), len(lines))
+    ]
+    above = [_merge([batch[min(k, len(batch) - 1)] for batch in batches]) for k in range(1, max(map(len, batches)))]
+    return [_singles(fragments, np.arange(len(fragments))), *above]
+
+
+def _batches(windows: Array, count: int) -> Iterator[tuple[Array, Array]]:
+    """Sets of lines that share no window with any other set, each with its windows in its own numbering."""
+    graph = sparse.coo_array((np.ones(len(windows), bool), windows.T), (count, count))
+    clusters = connected_components(graph, directed=False)[1]
+    batch = (np.cumsum(np.bincount(clusters)) // BATCH)[clusters]
+    members = Lists.from_pairs(batch, np.arange(count), 1)
+    pairs = Lists.from_pairs(batch[windows[:, 0]], np.arange(len(windows)), len(members.starts) - 1)
+    for k in range(len(members.starts) - 1):
+        yield members.of(k), np.searchsorted(members.of(k), windows[pairs.of(k)])
+
+
+def _climb(
+    lines: Array, names: Array, windows: Array, gap_px: float, noise_px: float, levels: int | None
+) -> list[Level]:
+    """The pyramid over one batch. A parent inherits the windows of both its parts."""
+    pyramid, owners = [_singles(lines, names)], np.arange(len(lines))
     while levels is None or len(pyramid) <= levels:
-        windows = _distinct(windows, len(lines))
         parts, joined = _join(_sticks(lines, windows, gap_px, noise_px), gap_px, noise_px)
         if not len(parts):
             break
         single = np.bincount(parts.ravel(), minlength=len(lines)) == 0
         parents = np.cumsum(single) - 1 + len(parts)
         parents[parts] = np.arange(len(parts))[:, None]
-        lines, owners, windows = np.concatenate([joined, lines[single]]), parents[owners], parents[windows]
-        pyramid.append(Level(lines, Lists.from_pairs(owners, indices, len(lines))))
+        lines, owners = np.concatenate([joined, lines[single]]), parents[owners]
+        windows = _distinct(parents[windows], len(lines))
+        pyramid.append(Level(lines, Lists.from_pairs(owners, names, len(lines))))
     return pyramid
+
+
+def _singles(lines: Array, names: Array) -> Level:
+    return Level(lines, Lists(np.arange(len(lines) + 1), names))
+
+
+def _merge(levels: list[Level]) -> Level:
+    sizes = np.concatenate([[0], *(np.diff(level.fragments.starts) for level in levels)])
+    items = np.concatenate([level.fragments.items for level in levels])
+    return Level(np.concatenate([level.lines for level in levels]), Lists(np.cumsum(sizes), items))
 
 
 def _distinct(pairs: Array, count: int) -> Array:

@@ -10,13 +10,14 @@ constraints linear in the switches, which removes the local minima that the pape
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from sar2map.solvers.compute import Array
-from sar2map.solvers.frameville.dynamics import Schedule, settle
+from sar2map.solvers.frameville.dynamics import Schedule, State, is_consistent, settle
 from sar2map.solvers.frameville.models import Metric, ModelBase
 from sar2map.solvers.frameville.network import Network, Objective, Springs
 
@@ -25,7 +26,8 @@ T = TypeVar("T")
 PLAUSIBLE = 9.0  # of H at the start; a frame that begins two tolerances from its best fit still finds its parts
 TETHER = 0.4  # the slope of a weak spring to a frame's start, which keeps idle frames from drifting on to their rivals
 IDLE = 0.05  # the cost of an M or an ina, so that one that is in no rectangle goes off
-SCHEDULE = Schedule(steps=600, gain=(5.0, 300.0), time_step=1.4, penalty=0.4, multiplier_rate=0.05, binary=0.03)
+ATTEMPTS = 5  # crowded random sticks seldom need a second
+SCHEDULE = Schedule(steps=1000, gain=(5.0, 30.0), time_step=0.7, penalty=0.8, multiplier_rate=0.1, binary=1.0)
 
 
 class Instance(NamedTuple):
@@ -59,8 +61,15 @@ def recognise(base: ModelBase, data: Array, radius: float, rng: np.random.Genera
 
     A whole is sought at every data frame, with its parts within `radius`. `rng` draws the network's random start.
     """
-    objective, neurons = build(base, np.asarray(data, float), radius)
-    state = settle(objective, SCHEDULE, rng or np.random.default_rng(0))
+    data = np.asarray(data, float)
+    if data.ndim != 2 or data.shape[1] < 2 or not np.isfinite(data).all():
+        raise ValueError(
+            "Data frames must be an (n, p) array of finite numbers, with x and y in the first two columns."
+        )
+    if not len(data):
+        return []
+    objective, neurons = build(base, data, radius)
+    state = _settle_consistently(objective, rng or np.random.default_rng(0))
     on = state.switches > 0.5
     found: dict[tuple[int, int], Instance] = {}
     for name in sorted(base.levels, key=lambda name: len(base.lineage(name))):
@@ -69,7 +78,7 @@ def recognise(base: ModelBase, data: Array, radius: float, rng: np.random.Genera
                 blank = Instance([], state.parameters[neurons.slots[level - 1, place]], {})
                 found.setdefault((level, place), blank).models.append(name)
     for whole, part, i, j, switches in neurons.rectangles:
-        for place, held in np.column_stack([i, j])[on[switches] & on[neurons.matches[whole][i]]].tolist():
+        for place, held in np.column_stack([i, j])[on[switches]].tolist():
             found[base.levels[whole], place].parts[part] = found.get((base.levels[part], held), held)
     return [found[key] for key in sorted(found)]
 
@@ -102,15 +111,26 @@ def build(base: ModelBase, data: Array, radius: float) -> tuple[Objective, Neuro
     return network.objective(), neurons
 
 
+def _settle_consistently(objective: Objective, rng: np.random.Generator) -> State:
+    """Where many readings tie, the network may freeze between them. It is then annealed again, half as fast."""
+    for attempt in range(ATTEMPTS):
+        state = settle(objective, replace(SCHEDULE, steps=SCHEDULE.steps * 2**attempt), rng)
+        if is_consistent(objective, state):
+            return state
+    raise RuntimeError("The data frames can be read in too many ways: tighten the metrics, or use a smaller radius.")
+
+
 def _constrain(network: Network, base: ModelBase, neurons: Neurons) -> None:
     count = neurons.slots.shape[1]
     matched = {name: (np.arange(count), switches) for name, switches in neurons.matches.items()}
     # Equation 2.2: a frame that matches a whole is in one rectangle for each of its parts.
     for link in neurons.rectangles:
         network.require([(link.i, link.switches)], [matched[link.whole]])
-    # Equation 2.3: a frame that matches a part is in no more than one rectangle for it.
-    for links in _grouped(neurons.rectangles, lambda link: (base.siblings(link.whole), link.part)):
-        network.require([(link.j, link.switches) for link in links], [matched[links[0].part]], at_most=True)
+    # Equation 2.3: a frame that matches a part is in a rectangle for it, and in only one among rival wholes.
+    for links in _grouped(neurons.rectangles, lambda link: link.part):
+        network.require([matched[links[0].part]], [(link.j, link.switches) for link in links], at_most=True)
+        for rivals in _grouped(links, lambda link: base.siblings(link.whole)):
+            network.require([(link.j, link.switches) for link in rivals], [matched[links[0].part]], at_most=True)
     # Distinct parts of one whole match distinct frames.
     for links in _grouped(neurons.rectangles, lambda link: (link.whole, base.siblings(link.part))):
         sides = [(link.i * count + link.j, link.switches) for link in links]

@@ -10,11 +10,12 @@ from scipy import sparse
 
 from sar2map.solvers.compute import Array
 from sar2map.solvers.frameville.network import Network, Springs
+from sar2map.solvers.problem import Problem
 
 CELL_PX = 48.0  # the finest regions; terrain bends a scene by well under a pixel within one
 HILL_PX = 300.0  # regions this far apart may be displaced independently
-ROUGHNESS = 1.5
-SWAY = 0.6
+SWAY = 0.9  # the slack of their springs to their parents, as a share of the reach
+ROUGHNESS = 1.3  # a smaller region's slack falls with its size to this power; above 1, the displacement is smooth
 
 
 class Links(NamedTuple):
@@ -49,19 +50,19 @@ class Regions(NamedTuple):
             places = centres / 2 + 0.25  # off the parents' centres, so that each child has four
         return cls(links, counts)
 
-    def frames(self, network: Network, reach_px: float, start: Array | None = None) -> list[Array]:
+    def frames(self, network: Network, problem: Problem, start: Array | None = None) -> list[Array]:
         """Give every region a displacement, on a spring to that of its parents. Returns the slots, by level."""
         slots = network.parameters(np.zeros((sum(self.counts), 2)) if start is None else start)
         levels = np.split(slots, np.cumsum(self.counts)[:-1])
         for k, children in enumerate(levels):
             size = CELL_PX * 2**k / HILL_PX
-            sway_px = SWAY * reach_px * min(size**ROUGHNESS, 1 / size)
+            sway_px = SWAY * max(problem.reach_px, problem.noise_px) * min(size**ROUGHNESS, 1 / size)
             ends, slopes = children[:, :, None], np.ones((len(children), 1))
             if k + 1 < len(levels):
                 parents = self.links[k + 1]
                 ends = np.concatenate([ends, levels[k + 1][parents.regions].transpose(0, 2, 1)], axis=2)
                 slopes = np.concatenate([slopes, -parents.shares], axis=1)
-            network.terms([], np.zeros(len(children)), Springs(ends, slopes[:, None] / sway_px, np.zeros(1)))
+            network.terms([], 0.0, Springs(ends, slopes[:, None] / sway_px, np.zeros(1)))
         return levels
 
 

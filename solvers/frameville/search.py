@@ -1,4 +1,9 @@
-"""The first network of the solver: each region chooses among displaced copies of the map."""
+"""The solver's first network: each region frame matches one of many displaced copies of the map.
+
+The copies are ISA siblings that compete for the region. Each rewards the region by how well the fragments in it
+then lie on map lines, and its metric is a spring from the region's displacement to its own. The springs start
+slack, so that the regions settle on what suits a wide neighbourhood, and stiffen until each follows its own peak.
+"""
 
 from __future__ import annotations
 
@@ -12,55 +17,53 @@ from sar2map.solvers.frameville.network import Network, Springs
 from sar2map.solvers.frameville.regions import Regions
 from sar2map.solvers.problem import MAX_MISFIT, Problem, line_frame
 
-STEP = 2.0
-MAX_STEPS = 9
-ODDS = 0.5
-POOLS = (1.0, 1.0)
-KEEP = 6.0
-STEPS = 16
-WIDE = 0.5
-NARROW = 1.0
-GAIN = (1.0, 1.0)
-CG = 8
+STEP = 2.0  # between displaced copies, in deviations of the noise: a peak cannot fall between two
+MAX_STEPS = 9  # on each side of zero; a longer reach takes longer steps, which bounds the cost
+BLUR = 0.4  # in steps: how far, on average, the nearest copy lies from the true displacement
+MAPPED_ODDS = 0.7  # the prior odds that a fragment of weight 1 is on the map
+LEAST_CHANCE = 0.05  # of landing on a map line by luck; it caps what one fragment in an empty part of the map proves
+TRUST = 1.5  # a fragment's evidence is shared among four regions, which flattens each one's peak; this restores it
+KEEP = 3.0  # a copy whose log likelihood is this far below the region's best gets no neuron
+WIDE = 0.3  # the springs' first slack, as a share of the reach; more blurs neighbouring peaks into one
+NARROW = 0.7  # their last slack, in steps; less would snap displacements to the copies' lattice
+STEPS = 16  # twice as many change little
+PARAMETER_STEPS = 8  # enough to carry a pull up and down the pyramid
 
 
 def find_displacements(problem: Problem, regions: Regions) -> Array:
-    half = min(math.ceil(problem.reach_px / (STEP * problem.noise_px)), MAX_STEPS)
+    """The displacement `(sum(regions.counts), 2)` that carries each region's data on to the map."""
     step_px = max(STEP * problem.noise_px, problem.reach_px / MAX_STEPS)
-    shifts = step_px * (np.indices((2 * half + 1, 2 * half + 1)).reshape(2, -1).T - half)
-    shifts = shifts[np.hypot(*shifts.T) <= problem.reach_px + step_px / 2]
-    evidence = _evidence(
-        problem.data.lines, problem.model.lines, *problem.candidates, problem.weights, *shifts.T.astype(np.float32, order='C'),
-        math.hypot(problem.noise_px, 0.4 * step_px), ODDS
-    )  # fmt: skip
+    shifts = _lattice(problem.reach_px, step_px)
+    dxs, dys = shifts.T.astype(np.float32, order="C")
+    blur_px = math.hypot(problem.noise_px, BLUR * step_px)
+    lines = problem.data.lines, problem.model.lines
+    evidence = _evidence(*lines, *problem.candidates, MAPPED_ODDS * problem.weights, dxs, dys, blur_px)
+    pooled = TRUST * regions.links[0].matrix(regions.counts[0]).T @ evidence
+    rewards = pooled - pooled.max(axis=1, keepdims=True) + KEEP
+    owners, copies = np.nonzero((rewards > 0) & pooled.any(axis=1, keepdims=True))
+
     network = Network()
-    frames = regions.frames(network, problem.reach_px)
-    for level, trust in enumerate(POOLS):
-        evidence = regions.links[level].matrix(regions.counts[level]).T @ evidence
-        if not trust:
-            continue
-        rewards = trust * (evidence - evidence.max(axis=1, keepdims=True))
-        owners, which = np.nonzero(rewards > -KEEP)
-        matches = network.switches(owners)
-        springs = Springs(frames[level][owners, :, None], np.ones(1), -shifts[which])
-        network.terms([matches], rewards[owners, which] + KEEP, springs)
-    wide, narrow = max(WIDE * problem.reach_px, NARROW * step_px), NARROW * step_px
-    schedule = Schedule(STEPS, GAIN, (0.5 / wide**2, 0.5 / narrow**2), parameter_steps=CG)
+    displacements = regions.frames(network, problem)[0]
+    springs = Springs(displacements[owners, :, None], np.ones(1), -shifts[copies])
+    network.terms([network.switches(owners)], rewards[owners, copies], springs)
+    wide_px, narrow_px = max(WIDE * problem.reach_px, NARROW * step_px), NARROW * step_px
+    stiffness = (0.5 / wide_px**2, 0.5 / narrow_px**2)  # energies are log likelihoods, so the gain stays at 1
+    schedule = Schedule(STEPS, (1.0, 1.0), stiffness, parameter_steps=PARAMETER_STEPS)
     return settle(network.objective(), schedule).parameters.reshape(-1, 2)
+
+
+def _lattice(reach_px: float, step_px: float) -> Array:
+    """Displacements a step apart that cover the disc of the reach."""
+    half = math.ceil(reach_px / step_px)
+    shifts = step_px * (np.indices((2 * half + 1, 2 * half + 1)).reshape(2, -1).T - half)
+    return shifts[np.hypot(*shifts.T) <= reach_px + step_px / 2]
 
 
 @kernel
 def _evidence(
-    data: Array,
-    model: Array,
-    starts: Array,
-    candidates: Array,
-    weights: Array,
-    dxs: Array,
-    dys: Array,
-    blur_px: float,
-    odds: float,
+    data: Array, model: Array, starts: Array, candidates: Array, odds: Array, dxs: Array, dys: Array, blur_px: float
 ) -> Array:
+    """Each fragment's log likelihood ratio at each displacement. Landing on a map line counts by its rarity."""
     evidence = np.zeros((len(data), len(dxs)), np.float32)
     for i in range(len(data)):
         fits = evidence[i]
@@ -73,9 +76,9 @@ def _evidence(
                     fits[k] = max(fits[k], 1 - cost / MAX_MISFIT)
         chance = np.float32(0)
         for k in range(len(dxs)):
-            fits[k] *= fits[k] * fits[k]
+            fits[k] *= fits[k] * fits[k]  # close to exp(-cost / 2)
             chance += fits[k]
-        worth = np.float32(math.log1p(odds * weights[i] / (chance / len(dxs) + 0.05)))
+        worth = np.float32(math.log1p(odds[i] / (chance / len(dxs) + LEAST_CHANCE)))
         for k in range(len(dxs)):
             fits[k] *= worth
     return evidence

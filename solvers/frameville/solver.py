@@ -44,7 +44,7 @@ def match_frameville(problem: Problem) -> Array:
     regions = Regions.over(midpoints(problem.data.lines))
     start = find_displacements(problem, regions)
     network = Network()
-    displacements = regions.frames(network, problem.reach_px, start)[0]
+    displacements = regions.frames(network, problem, start)[0]
     matches = _match_fragments(network, problem, regions.links[0], displacements, start)
     _match_lines(network, problem, matches)
     _match_junctions(network, problem, matches)
