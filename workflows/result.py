@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+import logging
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +16,7 @@ from numpy.typing import ArrayLike
 from sar2map.pipeline.errors import InputError
 from sar2map.pipeline.export.folder import (
     DEFAULT_OUTPUTS,
+    OUTPUTS,
     RECORD,
     PathLike,
     check_folder,
@@ -26,8 +30,12 @@ from sar2map.solvers.compute import Array
 if TYPE_CHECKING:
     from pyproj import CRS
 
+    from sar2map.pipeline.read.georeferencing import Georeferencing
     from sar2map.pipeline.read.maps import Maps
     from sar2map.pipeline.read.scene import Scene
+    from sar2map.pipeline.transform import Transform
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,7 +49,8 @@ class Result:
     @classmethod
     def of(cls, registration: Registration, scene: Scene, maps: Maps) -> Result:
         detected = {"scene": scene.detected, "maps": maps.detected}
-        return cls(registration, Sources(str(scene.path), maps.to_json(), detected), maps)
+        ignored = None if registration.had_georeferencing else scene.georeferencing
+        return cls(registration, Sources(scene.path, maps.to_json(), detected, ignored and ignored.to_json()), maps)
 
     @property
     def status(self) -> str:
@@ -76,13 +85,29 @@ class Result:
 
     def pixel_to_map(self, cols: ArrayLike, rows: ArrayLike) -> tuple[Array, Array]:
         """Where pixels truly lie, as (xs, ys) in `crs`. Raises `InputError` if the scene was refused."""
-        georeferencing, transform = self._placed()
+        georeferencing, transform = self.placed()
         return _pairwise(lambda pixels: georeferencing.to_map(transform(pixels)), cols, rows)
 
     def map_to_pixel(self, xs: ArrayLike, ys: ArrayLike) -> tuple[Array, Array]:
         """The inverse of `pixel_to_map`."""
-        georeferencing, transform = self._placed()
+        georeferencing, transform = self.placed()
         return _pairwise(lambda xy: transform.inverse(georeferencing.to_pixels(xy)), xs, ys)
+
+    @property
+    def matches(self) -> Any:
+        """The tie points, as a GeoDataFrame with one row a match. Raises `InputError` if the scene was refused."""
+        from sar2map.pipeline.export.geopackage import tie_points
+
+        self.placed()
+        return tie_points(self.registration, [layer["layer"] for layer in self.sources.maps["layers"]])
+
+    def plot(self) -> Any:
+        """A Matplotlib figure of the map over the scene, before and after."""
+        from sar2map.pipeline.export.overlay import Overlay
+        from sar2map.workflows.report_figures import plot_overlay
+
+        with self._open_scene() as scene:
+            return plot_overlay(Overlay.of(self.registration, scene, self._maps()), self.reason is not None)
 
     def write(
         self,
@@ -99,16 +124,63 @@ class Result:
         report. `crs` and `resolution` (in that CRS's units), or else `like` (a raster), choose another grid for
         `registered.tif`. With `overwrite`, the whole of an earlier result is replaced.
         """
-        folder = Path(folder)
-        check_write(folder, overwrite, outputs, crs, resolution, like, inputs=[self.sources.scene])
-        with staged_folder(folder) as stage:
-            write_record(self.registration, self.sources, stage / RECORD)
-        return {"result": folder / RECORD}
+        from sar2map.pipeline.export.grid import GridChoice, open_raster
+        from sar2map.pipeline.export.outputs import write_outputs
+        from sar2map.workflows.report import write_report
 
-    def _placed(self) -> tuple[Any, Any]:
+        folder, choice = Path(folder), GridChoice.of(crs, resolution, like)
+        names = [name for name in chosen_outputs(outputs) if self.reason is None or name == "report"]
+        with ExitStack() as stack:
+            scene = stack.enter_context(self._open_scene()) if names else None
+            dataset = stack.enter_context(open_raster(scene.path)) if scene else None
+            maps = self._maps() if {"matches", "report"} & set(names) else None
+            check_folder(folder, overwrite, [*self.input_files, *(dataset.files if dataset else []), like or ""])
+            stage, notes = (
+                stack.enter_context(staged_folder(folder)),
+                {RECORD: "The result, for sar2map apply and load."},
+            )
+            log.info("Writing to %s", folder)
+            if scene and self.reason is None:
+                notes |= write_outputs(self.registration, scene, dataset, maps, names, choice, stage)
+            if scene and maps and "report" in names:
+                write_report(self.registration, self.sources, scene, maps, notes, stage / OUTPUTS["report"])
+            write_record(self.registration, self.sources, stage / RECORD)
+        return {"result": folder / RECORD, **{name: folder / OUTPUTS[name] for name in names}}
+
+    @property
+    def input_files(self) -> list[str]:
+        return [self.sources.scene, *(layer["file"] for layer in self.sources.maps["layers"] if layer["file"])]
+
+    def placed(self) -> tuple[Georeferencing, Transform]:
+        """A pixel lies at `georeferencing.to_map(transform(pixel))`. Raises `InputError` if the scene was refused."""
         if self.reason is not None:
             raise InputError(f"The scene was refused, so it has no position. {self.reason}")
+        assert self.registration.georeferencing and self.registration.transform
         return self.registration.georeferencing, self.registration.transform
+
+    def __repr__(self) -> str:
+        accuracy = self.accuracy
+        summary = f"{self.model}, {accuracy.matches} matches, CE90 {accuracy.ce90_m:.3g} m" if accuracy else self.reason
+        return f"<Result {self.status}: {summary}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Open maps hold locks, so a copy in another process reopens them."""
+        return Result, (self.registration, self.sources)
+
+    def _maps(self) -> Maps:
+        from sar2map.pipeline.read.maps import Maps
+
+        return self.open_maps or Maps.from_json(self.sources.maps)
+
+    @contextmanager
+    def _open_scene(self) -> Iterator[Scene]:
+        from sar2map.pipeline.read.scene import open_scene
+
+        detected = self.sources.detected["scene"]
+        with open_scene(self.sources.scene, detected["bands"], detected["units"]) as scene:
+            if (scene.width, scene.height) != self.registration.size:
+                raise InputError(f"{scene.path} has changed in size since it was registered: register it again.")
+            yield scene
 
 
 def check_write(
@@ -124,14 +196,29 @@ def check_write(
 
     `inputs` are the scene's and the maps' paths. It is quick, and changes nothing.
     """
+    from sar2map.pipeline.export.grid import GridChoice
+
     chosen_outputs(outputs)
-    check_folder(folder, overwrite, [*inputs, *([like] if like else [])])
+    GridChoice.of(crs, resolution, like)
+    check_folder(folder, overwrite, [*inputs, like or ""])
 
 
-def load(folder: PathLike) -> Result:
-    """Reopen a result from its folder, or from its `result.json`."""
+def load(folder: PathLike, maps: Any = None) -> Result:
+    """Reopen a result from its folder, or from its `result.json`.
+
+    Only `write` and `plot` read the scene and the map again. `maps` stands in for a map that has moved, or that was
+    a GeoDataFrame.
+    """
     path = Path(folder)
-    return Result(*read_record(path if path.is_file() else path / RECORD))
+    registration, sources = read_record(path if os.path.isfile(path) else path / RECORD)  # noqa: PTH113 (never raises)
+    if maps is None:
+        return Result(registration, sources)
+    from sar2map.pipeline.read.maps import open_maps
+
+    reopened = open_maps(maps)
+    if len(reopened.layers) != len(sources.maps["layers"]):
+        raise InputError(f"The result was made from {len(sources.maps['layers'])} map layers: give the same ones.")
+    return Result(registration, replace(sources, maps=reopened.to_json()), reopened)
 
 
 def _pairwise(convert: Any, first: ArrayLike, second: ArrayLike) -> tuple[Array, Array]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import math
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +26,8 @@ class Sources:
 
     scene: str  # a name that rasterio can open
     maps: Any  # from `Maps.to_json`
-    detected: dict[str, Any] = field(default_factory=dict)  # under "scene" and "maps"
+    detected: dict[str, Any]  # under "scene" and "maps"
+    ignored_georeferencing: Any = None  # the scene's own, from `Georeferencing.to_json`, if it was set aside
 
 
 def write_record(registration: Registration, sources: Sources, path: Path) -> None:
@@ -55,7 +56,7 @@ def read_record(path: Path) -> tuple[Registration, Sources]:
     try:
         stored = json.loads(path.read_bytes())
         _check_format(stored, path)
-        return _registration(stored), Sources(stored["scene"], stored["maps"], stored["detected"])
+        return _registration(stored), Sources(*(stored[each.name] for each in fields(Sources)))
     except OSError as error:
         raise InputError(
             f"Cannot read {path} ({error.strerror}): give a folder that `sar2map register` has finished writing."

@@ -1,0 +1,177 @@
+"""Vectors traced on the scene to where they belong, and vectors of a map into the scene's pixels."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import geopandas
+import numpy as np
+import pyogrio
+import shapely
+from pyogrio.errors import DataLayerError, DataSourceError
+from pyproj import CRS
+
+from sar2map.pipeline.errors import InputError
+from sar2map.pipeline.export.carry import check_overlap, overlaps
+from sar2map.pipeline.export.folder import PathLike
+from sar2map.pipeline.export.grid import parse_crs
+from sar2map.pipeline.export.placement import Mapping, Placement, near_longitude
+from sar2map.pipeline.export.vectors import write_layer
+from sar2map.pipeline.read.crs import full_turn, is_on_earth
+from sar2map.pipeline.read.files import quietly
+from sar2map.pipeline.read.georeferencing import Georeferencing
+from sar2map.pipeline.read.layers import unreadable
+from sar2map.solvers.compute import Array
+
+log = logging.getLogger(__name__)
+
+SUFFIXES = (".gpkg", ".shp", ".geojson", ".fgb", ".parquet")
+STRAIGHT_PX = 16  # where the correction bends, a longer edge gets more vertices
+BULGE = 0.05  # the map is read this much farther than the scene reaches, as a share of its size
+
+
+def holds_vectors(source: PathLike) -> bool:
+    try:
+        return bool(_layer_names(source))
+    except (DataLayerError, DataSourceError):
+        return Path(source).suffix.lower() in SUFFIXES  # so that the message speaks of vectors
+
+
+def carry_vectors(
+    source: PathLike,
+    scene: Placement,
+    stated: Georeferencing | None,
+    path: Path,
+    to_pixels: bool,
+    from_pixels: bool,
+    layer: str | None,
+    map_crs: Any,
+    crs: CRS | None,
+) -> None:
+    """`stated` is the scene's own georeferencing, if it has any. The rest is as in `apply`."""
+    if path.suffix.lower() not in SUFFIXES:
+        raise InputError(f"Cannot write vectors as {path.name}: give a name that ends in one of {', '.join(SUFFIXES)}.")
+    given, count = None if map_crs is None else parse_crs(map_crs), 0
+    for name, own in _layers(source, layer, many=path.suffix.lower() == ".gpkg"):
+        own = given or own
+        if to_pixels:
+            if own is None:
+                raise InputError(f"There is no CRS for {source}: set one with --map-crs.")
+            frame = _in_pixels(_read(source, name, _bounds(scene, own)), own, scene)
+        else:
+            in_pixels = from_pixels or own is None or stated is None
+            frame = _corrected(_read(source, name), None if in_pixels else own, scene, stated, crs, str(source))
+        write_layer(frame, path, name)
+        count += len(frame)
+    if to_pixels and not count:
+        raise InputError(f"No feature of {source} lies in the scene: check its CRS, or set one with --map-crs.")
+
+
+def _corrected(
+    frame: Any, own: CRS | None, scene: Placement, stated: Georeferencing | None, crs: CRS | None, name: str
+) -> Any:
+    """`own` is the CRS of the coordinates, or None if they are pixels."""
+    geometries, crs = np.asarray(frame.geometry.array), crs or own or scene.crs
+    if own and stated:
+        across = scene.from_crs(own)
+        geometries = _moved(geometries, lambda xy: stated.to_pixels(across.forward(xy)))
+    elif (rows := shapely.get_coordinates(geometries)[:, 1]).size and np.median(rows) < 0:
+        log.info("Taking y as minus the row, as QGIS does on a raster with no georeferencing")
+        geometries = _moved(geometries, lambda xy: xy * [1, -1])
+    pixels = shapely.get_coordinates(geometries)
+    if len(pixels) and not own and not overlaps(pixels, scene.size):
+        hint = "give their CRS with --map-crs" if stated else "it has no georeferencing, so trace on its own pixels"
+        raise InputError(f"The coordinates of {name} are not columns and rows of the scene: {hint}.")
+    if len(pixels):
+        check_overlap(pixels, scene.size, name)
+    back = scene.from_crs(crs)
+    geometries = geometries if scene.affine() else _with_vertices(geometries, STRAIGHT_PX)
+    return _reshaped(frame, _moved(geometries, lambda pixels: back.backward(scene.to_map(pixels))), crs)
+
+
+def _in_pixels(frame: Any, own: CRS, scene: Placement) -> Any:
+    across, whole = scene.from_crs(own), shapely.box(0, 0, *scene.size)
+    geometries, bounds = shapely.force_2d(np.asarray(frame.geometry.array)), _bounds(scene, own)
+    if bounds:  # far from the scene, neither the projection nor the correction means much
+        geometries = _clipped(geometries, shapely.box(*bounds))
+    if not (scene.affine() and across.transformer is None):
+        ring = across.backward(scene.outline())
+        pixel = np.median(np.hypot(*np.diff(ring, axis=0).T)) * (len(ring) - 1) / (2 * sum(scene.size))
+        geometries = _with_vertices(geometries, STRAIGHT_PX * pixel)
+    geometries = _clipped(_moved(geometries, lambda xy: scene.to_pixels(across.forward(xy))), whole)
+    return _reshaped(frame, geometries, None)[shapely.get_num_coordinates(geometries) > 0]
+
+
+def _clipped(geometries: Array, box: Any) -> Array:
+    """Only those that cross the box are cut, so the others keep their vertices as they are."""
+    shapely.prepare(box)
+    crossing, clipped = ~shapely.covers(box, geometries), geometries.copy()
+    mended = shapely.make_valid(geometries[crossing], method="structure", keep_collapsed=False)
+    cut = shapely.intersection(mended, box)
+    clipped[crossing] = np.where(shapely.get_dimensions(cut) == shapely.get_dimensions(mended), cut, None)
+    return clipped
+
+
+def _with_vertices(geometries: Array, longest: float) -> Array:
+    """GEOS would reshape an invalid polygon, so those stay as they were traced."""
+    valid, denser = shapely.is_valid(geometries), geometries.copy()
+    denser[valid] = shapely.segmentize(geometries[valid], longest)
+    return denser
+
+
+def _moved(geometries: Array, mapping: Mapping) -> Array:
+    """Heights are kept."""
+    return shapely.transform(geometries, lambda xyz: np.hstack([mapping(xyz[:, :2]), xyz[:, 2:]]), include_z=None)
+
+
+def _reshaped(frame: Any, geometries: Array, crs: CRS | None) -> Any:
+    return frame.set_crs(crs, allow_override=True).set_geometry(geopandas.array.from_shapely(geometries, crs=crs))
+
+
+def _bounds(scene: Placement, crs: CRS) -> tuple[float, ...] | None:
+    """Round the scene; None where they would cross the antimeridian."""
+    ring = near_longitude(scene.from_crs(crs).backward(scene.outline()), crs, 0)
+    if not np.isfinite(ring).all():
+        raise InputError(f"The scene lies outside the area of {crs.name}: set the map's true CRS with --map-crs.")
+    reach = np.ptp(ring, axis=0)
+    if 0 < full_turn(crs) < 2 * reach[0]:
+        return None
+    return (*(ring.min(axis=0) - BULGE * reach).tolist(), *(ring.max(axis=0) + BULGE * reach).tolist())
+
+
+def _is_parquet(source: PathLike) -> bool:
+    return os.fspath(source).lower().endswith("parquet")
+
+
+def _layer_names(source: PathLike) -> list[str]:
+    if _is_parquet(source):
+        return [Path(source).stem]
+    with quietly():
+        return [name for name, geometry in pyogrio.list_layers(source) if geometry]
+
+
+def _layers(source: PathLike, layer: str | None, many: bool) -> Iterator[tuple[str, CRS | None]]:
+    """The name and the CRS of each chosen layer."""
+    try:
+        names = _layer_names(source)
+    except (DataLayerError, DataSourceError) as error:
+        raise unreadable(str(source), error) from error
+    if layer not in (None, *names) or (layer is None and len(names) > 1 and not many):
+        raise InputError(f"Choose a layer of {source} with --layer: it has {', '.join(names)}.")
+    for name in [layer] if layer else names:
+        crs = _read(source, name, max_features=1).crs
+        yield name, crs.to_2d() if crs and is_on_earth(crs) and not crs.name.startswith("Undefined") else None
+
+
+def _read(source: PathLike, name: str, bounds: tuple[float, ...] | None = None, max_features: int | None = None) -> Any:
+    try:
+        with quietly():
+            if _is_parquet(source):
+                return geopandas.read_parquet(source)
+            return pyogrio.read_dataframe(source, layer=name, bbox=bounds, max_features=max_features, on_invalid="fix")
+    except (OSError, ValueError, DataLayerError, DataSourceError) as error:
+        raise unreadable(str(source), error) from error

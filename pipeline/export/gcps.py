@@ -1,0 +1,94 @@
+"""Ground control points that reproduce a placement, for GDAL and for the QGIS Georeferencer."""
+
+from __future__ import annotations
+
+import logging
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from pyproj import CRS
+
+from sar2map.pipeline.export.placement import (
+    EXPORT_TOLERANCE_PX,
+    PROBES,
+    Placement,
+    affine_mapping,
+    lattice,
+    mesh,
+)
+from sar2map.solvers.compute import Array
+
+log = logging.getLogger(__name__)
+
+SIDES = (5, 10, 15, 22, 32, 48)  # points a side: GDAL's time to solve a spline grows with the sixth power of this
+RIM_SHARE = 0.6  # a thin-plate spline is worst at its rim, so this share of the spacing follows a cosine
+
+
+class ControlPoints(NamedTuple):
+    pixels: Array  # (n, 2)
+    xy: Array  # (n, 2) in `crs`
+    crs: CRS
+    error_px: float  # the worst miss of the interpolation that they are meant for
+
+
+def spline_points(placement: Placement) -> ControlPoints:
+    """The smallest grid of points whose thin-plate spline (`gdalwarp -tps`) places every pixel."""
+    for side in SIDES:
+        even = np.linspace(0, 1, 2 * side - 1)
+        spaced = (1 - RIM_SHARE) * even + RIM_SHARE * (1 - np.cos(np.pi * even)) / 2
+        fine = mesh(spaced * placement.size[0], spaced * placement.size[1]).round(2)
+        pixels, between = fine[::2, ::2].reshape(-1, 2), fine[1::2, 1::2].reshape(-1, 2)
+        probes = np.concatenate([between, fine[[0, -1], 1::2].reshape(-1, 2), fine[1::2, [0, -1]].reshape(-1, 2)])
+        xy = placement.to_map(pixels)
+        error_px = _worst(_thin_plate(xy, pixels, placement.to_map(probes)) - probes)
+        if error_px <= EXPORT_TOLERANCE_PX:
+            break
+    if error_px > 2 * EXPORT_TOLERANCE_PX:
+        log.warning("%d control points follow this scene only to %.2f px; registered.tif is exact.", side**2, error_px)
+    return ControlPoints(pixels, xy, placement.crs, error_px)
+
+
+def quadratic_points(placement: Placement) -> ControlPoints | None:
+    """Points that place every pixel when GDAL and QGIS fit their default, a quadratic; None if no points can."""
+    pixels, probes = lattice(placement.size, 11), lattice(placement.size, PROBES)
+    xy = placement.to_map(pixels)
+    known, wanted = (_quadratic_terms(points) for points in _normalised(xy, placement.to_map(probes)))
+    error_px = _worst(wanted @ np.linalg.lstsq(known, pixels)[0] - probes)
+    return ControlPoints(pixels, xy, placement.crs, error_px) if error_px <= EXPORT_TOLERANCE_PX else None
+
+
+def write_qgis_points(points: ControlPoints, dataset: Any, path: Path) -> None:
+    """QGIS takes source positions in the raster's own map coordinates, or else as (column, minus row)."""
+    geotransform = dataset.transform
+    source = points.pixels * [1, -1] if geotransform.is_identity else affine_mapping(geotransform)(points.pixels)
+    rows = [",".join(map(repr, row)) + ",1,0,0,0" for row in np.hstack([points.xy, source + 0.0]).tolist()]
+    header = [f"#CRS: {' '.join(points.crs.to_wkt().splitlines())}", "mapX,mapY,sourceX,sourceY,enable,dX,dY,residual"]
+    path.write_text("\n".join(header + rows) + "\n", encoding="utf-8")
+
+
+def _worst(errors: Array) -> float:
+    return float(np.hypot(*errors.T).max())
+
+
+def _normalised(known: Array, wanted: Array) -> tuple[Array, Array]:
+    """As complex numbers of about unit size. Both axes share one scale, as they do in GDAL."""
+    centre, scale = known.mean(axis=0), np.ptp(known, axis=0).max()
+    return (known - centre) / scale @ [1, 1j], (wanted - centre) / scale @ [1, 1j]
+
+
+def _quadratic_terms(points: Array) -> Array:
+    x, y = points.real, points.imag
+    return np.column_stack([np.ones_like(x), x, y, x * x, x * y, y * y])
+
+
+def _thin_plate(known: Array, values: Array, wanted: Array) -> Array:
+    known, wanted = _normalised(known, wanted)
+
+    def basis(points: Array) -> Array:
+        squares = (points.real[:, None] - known.real) ** 2 + (points.imag[:, None] - known.imag) ** 2
+        return np.hstack([squares * np.log(squares + 1e-300), _quadratic_terms(points)[:, :3]])
+
+    top = basis(known)
+    system = np.vstack([top, np.hstack([top[:, -3:].T, np.zeros((3, 3))])])
+    return basis(wanted) @ np.linalg.solve(system, np.vstack([values, np.zeros((3, 2))]))

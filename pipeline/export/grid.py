@@ -1,0 +1,142 @@
+"""The grid that a raster is resampled to."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import rasterio
+from affine import Affine
+from pyproj import CRS
+from pyproj.exceptions import ProjError
+from rasterio.errors import RasterioError
+
+from sar2map.pipeline.errors import InputError
+from sar2map.pipeline.export.folder import PathLike
+from sar2map.pipeline.export.placement import (
+    Mapping,
+    Placement,
+    affine_mapping,
+    bounding_box,
+    near_longitude,
+)
+from sar2map.pipeline.read.files import quietly, root_cause
+
+MAX_PIXELS = 4 * 10**10  # twice the largest scene: more than that comes from a resolution in the wrong unit
+
+
+@dataclass(frozen=True)
+class Grid:
+    crs: CRS
+    affine: Affine
+    size: tuple[int, int]  # width, height
+
+    @property
+    def is_north_up(self) -> bool:
+        return self.affine.b == self.affine.d == 0 and self.affine.a > 0 > self.affine.e
+
+    def to_source(self, placement: Placement) -> Mapping:
+        """From this grid's pixels to those of the placed raster."""
+        to_map, across = affine_mapping(self.affine), placement.from_crs(self.crs)
+        return lambda pixels: placement.to_pixels(across.forward(to_map(pixels)))
+
+
+@dataclass(frozen=True)
+class GridChoice:
+    """What the user asked of the grid. It is false if they asked for nothing."""
+
+    crs: CRS | None = None
+    resolution: float | None = None
+    like: Grid | None = None
+
+    @classmethod
+    def of(cls, crs: Any = None, resolution: float | None = None, like: PathLike | None = None) -> GridChoice:
+        if like is not None and (crs is not None or resolution is not None):
+            raise InputError("--like already sets the CRS and the resolution: leave out --crs and --resolution.")
+        if resolution is not None and not 0 < resolution < math.inf:
+            raise InputError(f"The resolution is {resolution}: give a positive number, in the units of the CRS.")
+        return cls(None if crs is None else parse_crs(crs), resolution, None if like is None else _grid_of(like))
+
+    def __bool__(self) -> bool:
+        return not (self.crs is None and self.resolution is None and self.like is None)
+
+    def grid(self, placement: Placement, own: Grid | None) -> Grid:
+        """A north-up grid round the placed raster. By default it continues the raster's `own`, if that is north-up."""
+        if self.like:
+            return _overlapping(self.like, placement)
+        crs = self.crs or placement.crs
+        ring = _outline(placement, crs)
+        if self.resolution:
+            affine = Affine.scale(self.resolution, -self.resolution)
+        elif own and own.is_north_up and own.crs.equals(crs, ignore_axis_order=True):
+            affine = own.affine
+        else:
+            affine = _equal_area(ring, crs, placement.size)
+        left, top, right, bottom = bounding_box(affine_mapping(~affine)(ring), -1e-6)
+        size = (right - left, bottom - top)
+        if min(size) < 3 or size[0] * size[1] > MAX_PIXELS:
+            raise InputError(
+                f"The output would be {size[0]} by {size[1]} pixels: give --resolution in the unit of {crs.name}, "
+                f"the {crs.axis_info[0].unit_name}."
+            )
+        west, north = affine.c + left * affine.a, affine.f + top * affine.e
+        return Grid(crs, Affine(affine.a, 0, west, 0, affine.e, north), size)
+
+
+def parse_crs(crs: Any) -> CRS:
+    try:
+        parsed = CRS.from_user_input(crs)
+    except ProjError as error:
+        raise InputError(f"{crs!r} is not a CRS: give one such as EPSG:32631.") from error
+    if not (parsed.is_projected or parsed.is_geographic):
+        raise InputError(f"{parsed.name} is not a CRS for maps: give a projected or a geographic one.")
+    return parsed
+
+
+def open_raster(name: PathLike) -> Any:
+    try:
+        with quietly():
+            return rasterio.open(name)
+    except RasterioError as error:
+        raise InputError(f"Cannot open {name} ({root_cause(error)}): check that it is a complete raster.") from error
+
+
+def own_grid(dataset: Any) -> Grid | None:
+    """Of a raster that has a CRS and a geotransform."""
+    if not dataset.crs or dataset.transform.is_identity or dataset.transform.is_degenerate:
+        return None
+    return Grid(CRS(dataset.crs), dataset.transform, (dataset.width, dataset.height))
+
+
+def _grid_of(like: PathLike) -> Grid:
+    with open_raster(like) as dataset:
+        grid = own_grid(dataset)
+    if grid is None:
+        raise InputError(f"{like} has no CRS or no geotransform: give --like a raster that lies on a map grid.")
+    return grid
+
+
+def _outline(placement: Placement, crs: CRS) -> Any:
+    ring = placement.from_crs(crs).backward(placement.outline())
+    if not np.isfinite(ring).all():
+        raise InputError(f"The scene lies outside the area of {crs.name}: choose another CRS.")
+    return near_longitude(ring, crs, ring[0, 0])
+
+
+def _overlapping(grid: Grid, placement: Placement) -> Grid:
+    middle = affine_mapping(grid.affine)(np.array([grid.size]) / 2)[0, 0]
+    ring = near_longitude(_outline(placement, grid.crs), grid.crs, middle)
+    left, top, right, bottom = bounding_box(affine_mapping(~grid.affine)(ring))
+    if right <= 0 or bottom <= 0 or left >= grid.size[0] or top >= grid.size[1]:
+        raise InputError("The raster given to --like does not overlap the scene: give one of the same area.")
+    return grid
+
+
+def _equal_area(ring: Any, crs: CRS, size: tuple[int, int]) -> Affine:
+    """Pixels that are square on the ground, and as large as the raster's own."""
+    x, y = (ring - ring.mean(axis=0)).T
+    side = math.sqrt(abs(x[:-1] @ y[1:] - x[1:] @ y[:-1]) / 2 / (size[0] * size[1]))
+    stretch = math.cos(math.radians(ring[:, 1].mean())) ** -0.5 if crs.is_geographic else 1.0
+    return Affine.scale(float(f"{side * stretch:.3g}"), -float(f"{side / stretch:.3g}"))

@@ -1,0 +1,111 @@
+"""Cloud Optimized GeoTIFFs: with their pixels untouched wherever GIS can place those, or else resampled once."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import rasterio
+import rasterio.shutil
+from rasterio._err import CPLE_BaseError
+from rasterio.errors import RasterioError
+
+from sar2map.pipeline.export.gcps import ControlPoints, quadratic_points
+from sar2map.pipeline.export.grid import Grid, GridChoice, open_raster, own_grid
+from sar2map.pipeline.export.placement import Mapping, Placement
+from sar2map.pipeline.export.resample import TILE_PX, Resampler, unreadable
+from sar2map.pipeline.export.values import Values, common_dtype
+from sar2map.pipeline.export.vrt import write_vrt
+from sar2map.pipeline.read.files import quietly
+from sar2map.solvers.compute import thread_count
+
+CACHE_BYTES = 256 * 2**20  # holds a row of tiles of the widest scenes; GDAL's default grows with the machine
+CORRECTION_TAG = "SAR2MAP_CORRECTION"
+PIXELS_TAG = "SAR2MAP_PIXELS"
+
+
+def write_placed(source: Any, placement: Placement, values: Values, choice: GridChoice, path: Path) -> str:
+    """Write the open dataset `source` where `placement` puts it. Returns "untouched" or "resampled"."""
+    tags = {CORRECTION_TAG: placement.fingerprint}
+    if position := None if choice else _untouched_position(source, placement):
+        with _workspace(path) as scratch:
+            _write_cog(source, source, position, values, {**tags, PIXELS_TAG: "untouched"}, scratch, path)
+        return "untouched"
+    grid = choice.grid(placement, own_grid(source))
+    write_resampled(source, grid.to_source(placement), grid.size, grid, values, path, tags)
+    return "resampled"
+
+
+def write_resampled(
+    source: Any,
+    to_source: Mapping,
+    size: tuple[int, int],
+    grid: Grid | None,
+    values: Values,
+    path: Path,
+    tags: dict[str, str],
+) -> None:
+    """GDAL writes a COG only as a copy, so the tiles go to an uncompressed file first."""
+    dtype = source.dtypes[0] if len(set(source.dtypes)) == 1 else common_dtype(source)
+    layout = {"tiled": True, "blockxsize": TILE_PX, "blockysize": TILE_PX, "interleave": "band", "bigtiff": "yes"}
+    with _workspace(path) as scratch:
+        plain = scratch / "resampled.tif"
+        with quietly():
+            target = rasterio.open(
+                plain, "w", "GTiff", *size, source.count, dtype=dtype, nodata=values.nodata, **layout
+            )
+        with target:
+            Resampler(source, to_source, values).write(target)
+        with open_raster(plain) as pixels:
+            _write_cog(pixels, source, grid, values, {**tags, PIXELS_TAG: "resampled"}, scratch, path)
+
+
+def _untouched_position(source: Any, placement: Placement) -> Grid | ControlPoints | None:
+    """Control points that need a spline are not offered: QGIS would fit a quadratic and show the scene misplaced."""
+    if affine := placement.affine():
+        return Grid(placement.crs, affine, placement.size)
+    return None if placement.warped or own_grid(source) else quadratic_points(placement)
+
+
+@contextmanager
+def _workspace(path: Path) -> Iterator[Path]:
+    settings = rasterio.Env(GDAL_CACHEMAX=CACHE_BYTES, GDAL_TIFF_INTERNAL_MASK=True)
+    with settings, tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        yield Path(scratch)
+
+
+def _write_cog(
+    pixels: Any,
+    metadata: Any,
+    position: Grid | ControlPoints | None,
+    values: Values,
+    tags: dict[str, str],
+    scratch: Path,
+    path: Path,
+) -> None:
+    write_vrt(scratch / "placed.vrt", pixels, metadata, position, tags)
+    overviews = "nearest" if "classes" in values.laws else "rms" if set(values.laws) == {"amplitude"} else "average"
+    try:
+        # Speckle hardly compresses, so the quickest level is as good as any.
+        rasterio.shutil.copy(
+            scratch / "placed.vrt", path, driver="COG", compress="deflate", level=1, bigtiff="if_safer",
+            overviews="ignore_existing", overview_resampling=overviews, num_threads=thread_count(),
+        )  # fmt: skip
+    except (RasterioError, CPLE_BaseError):
+        if pixels is metadata:
+            _check_readable(pixels.name)
+        raise
+
+
+def _check_readable(name: str) -> None:
+    """Tells a truncated input from a full disk, which GDAL reports alike."""
+    with open_raster(name) as source:
+        try:
+            for band in source.indexes:
+                for _, window in source.block_windows(band):
+                    source.read(band, window=window)
+        except RasterioError as error:
+            raise unreadable(source, error) from error

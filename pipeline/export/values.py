@@ -1,0 +1,69 @@
+"""What the numbers in a raster mean, which decides how they may be resampled."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from rasterio.enums import ColorInterp
+from rasterio.windows import Window
+
+from sar2map.pipeline.read.bands import band_name
+from sar2map.pipeline.read.raster import ANCILLARY, POLARISATION
+
+PATCHES, PATCH_PX = 6, 128  # so many patches each way, of this side, are read to tell classes from an image
+MOST_CLASSES = 32  # an image has more levels than this
+FLAT_SHARE = 0.5  # in an image, fewer pixels than this equal the one beside them
+
+
+@dataclass(frozen=True)
+class Values:
+    laws: list[str]  # by band: "power", "amplitude" and "db" are averaged as power, "plain" as is, and "classes" never
+    gaps: list[float]  # stored values that stand for no data, though the file does not say so
+    nodata: float | None  # for a resampled copy; None if any number may be a value, so that it needs a mask band
+
+    @classmethod
+    def of_scene(cls, dataset: Any, detected: dict[str, Any]) -> Values:
+        """`detected` is a `Scene`'s. Polarisations that it did not use are in the same units as those that it did."""
+        units, kind = detected["units"], common_dtype(dataset).kind
+        if detected["palette"] or units == "complex" or kind == "c":
+            return cls.of_classes(dataset)
+        radar = [band in detected["bands"] or _is_polarisation(band_name(dataset, band)) for band in dataset.indexes]
+        laws = [units if is_radar and units != "scaled-db" else "plain" for is_radar in radar]
+        # Zero is no echo at all, or exactly 0 dB by a remote chance; but in a picture it is the darkest level.
+        zero_is_gap = set(laws) <= ({"power", "amplitude", "db"} if kind == "f" else {"power", "amplitude"})
+        return cls._of(dataset, laws, [value for value in detected["fill"] if value or zero_is_gap])
+
+    @classmethod
+    def of_classes(cls, dataset: Any) -> Values:
+        return cls._of(dataset, ["classes"] * dataset.count, [])
+
+    @classmethod
+    def _of(cls, dataset: Any, laws: list[str], gaps: list[float]) -> Values:
+        spare = [math.nan] if common_dtype(dataset).kind == "f" else gaps
+        return cls(laws, gaps, next((float(value) for value in (dataset.nodata, *spare) if value is not None), None))
+
+
+def holds_classes(dataset: Any) -> bool:
+    """Whether a raster is a mask or a set of labels: it has a palette, few values, or wide areas of one value."""
+    if dataset.colorinterp[0] == ColorInterp.palette:
+        return True
+    width, height = min(PATCH_PX, dataset.width), min(PATCH_PX, dataset.height)
+    lefts, tops = (
+        np.linspace(0, room, PATCHES, dtype=int) for room in (dataset.width - width, dataset.height - height)
+    )
+    patches = np.array([dataset.read(1, window=Window(x, y, width, height)) for y in set(tops) for x in set(lefts)])
+    levels, counts = np.unique(patches, return_counts=True)
+    filled = (patches != levels[counts.argmax()]) & ~np.isnan(patches)  # a border or a background is flat in both
+    flat = (patches[..., 1:] == patches[..., :-1])[filled[..., 1:]]
+    return len(levels) <= MOST_CLASSES or bool(flat.sum() > FLAT_SHARE * flat.size)
+
+
+def common_dtype(dataset: Any) -> np.dtype[Any]:
+    return np.result_type(*(name.replace("complex_int16", "complex64") for name in dataset.dtypes))
+
+
+def _is_polarisation(name: str) -> bool:
+    return bool(POLARISATION.search(name)) and not ANCILLARY.search(name)

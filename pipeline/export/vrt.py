@@ -1,0 +1,83 @@
+"""A GDAL virtual raster: one file's pixels, with a dataset's metadata and new georeferencing."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Any
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from rasterio.dtypes import dtype_rev, typename_fwd
+from rasterio.enums import MaskFlags
+
+from sar2map.pipeline.export.gcps import ControlPoints
+from sar2map.pipeline.export.grid import Grid
+
+# These metadata domains describe the old file or the old position, not the data.
+STALE_DOMAINS = {"RPC", "GEOLOCATION", "IMAGE_STRUCTURE", "SUBDATASETS", "DERIVED_SUBDATASETS"}
+NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f]")
+
+
+def write_vrt(
+    path: Path, pixels: Any, metadata: Any, position: Grid | ControlPoints | None, tags: dict[str, str]
+) -> None:
+    """`pixels` and `metadata` are open datasets with the same bands; they differ if the pixels were resampled."""
+    root = Element("VRTDataset", rasterXSize=str(pixels.width), rasterYSize=str(pixels.height))
+    if isinstance(position, Grid):
+        SubElement(root, "SRS").text = position.crs.to_wkt()
+        SubElement(root, "GeoTransform").text = ", ".join(repr(float(term)) for term in position.affine.to_gdal())
+    elif position:  # with a geotransform beside them, gdalwarp would ignore the points
+        listed = SubElement(root, "GCPList", Projection=position.crs.to_wkt())
+        for number, (pixel, xy) in enumerate(zip(position.pixels.tolist(), position.xy.tolist(), strict=True), 1):
+            values = zip(("Id", "Pixel", "Line", "X", "Y"), map(repr, (number, *pixel, *xy)), strict=True)
+            SubElement(listed, "GCP", dict(values))
+    _add_tags(root, {**metadata.tags(), **tags})
+    for domain in metadata.tag_namespaces():
+        if domain not in STALE_DOMAINS and not domain.startswith(("xml:", "json:")):
+            _add_tags(root, metadata.tags(ns=domain), domain=domain)
+    for band in pixels.indexes:
+        _add_band(root, pixels, metadata, band)
+    if has_mask_band(pixels):
+        _add_source(SubElement(SubElement(root, "MaskBand"), "VRTRasterBand", dataType="Byte"), pixels, "mask,1")
+    indent(root)
+    path.write_text(NOT_XML.sub(" ", tostring(root, encoding="unicode")) + "\n", encoding="utf-8")
+
+
+def has_mask_band(dataset: Any) -> bool:
+    return dataset.mask_flag_enums[0] == [MaskFlags.per_dataset]
+
+
+def _add_band(root: Element, pixels: Any, metadata: Any, band: int) -> None:
+    at = band - 1
+    element = SubElement(root, "VRTRasterBand", dataType=typename_fwd[dtype_rev[pixels.dtypes[at]]], band=str(band))
+    settings = {
+        "Description": metadata.descriptions[at],
+        "NoDataValue": pixels.nodatavals[at],
+        "UnitType": metadata.units[at],
+        "Offset": metadata.offsets[at] or None,
+        "Scale": None if metadata.scales[at] == 1 else metadata.scales[at],
+        "ColorInterp": metadata.colorinterp[at].name.capitalize(),
+    }
+    for name, value in settings.items():
+        if value is not None:
+            SubElement(element, name).text = str(value)
+    if settings["ColorInterp"] == "Palette":
+        table = SubElement(element, "ColorTable")
+        for _, colour in sorted(metadata.colormap(band).items()):
+            SubElement(table, "Entry", {f"c{i}": str(part) for i, part in enumerate(colour, 1)})
+    tags = metadata.tags(band).items()
+    _add_tags(element, {key: text for key, text in tags if pixels is metadata or not key.startswith("STATISTICS_")})
+    _add_source(element, pixels, str(band))
+
+
+def _add_source(band_element: Element, pixels: Any, band: str) -> None:
+    source = SubElement(band_element, "SimpleSource")
+    SubElement(source, "SourceFilename", relativeToVRT="0").text = pixels.name
+    SubElement(source, "SourceBand").text = band
+
+
+def _add_tags(parent: Element, tags: dict[str, str], **attributes: str) -> None:
+    if tags:
+        element = SubElement(parent, "Metadata", attributes)
+        for key, text in tags.items():
+            SubElement(element, "MDI", key=key).text = text

@@ -1,0 +1,115 @@
+"""Carry a result over to other rasters and vectors of the same scene, or bring a map into the scene's pixels."""
+
+from __future__ import annotations
+
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from sar2map.pipeline.errors import InputError
+from sar2map.pipeline.export.carry import check_overlap, placement_of
+from sar2map.pipeline.export.carry_vectors import carry_vectors, holds_vectors
+from sar2map.pipeline.export.folder import RECORD, PathLike, check_files, staged_file
+from sar2map.pipeline.export.grid import GridChoice, open_raster
+from sar2map.pipeline.export.placement import Placement, lattice
+from sar2map.pipeline.export.raster import write_placed, write_resampled
+from sar2map.pipeline.export.values import Values, holds_classes
+from sar2map.pipeline.read.georeferencing import Georeferencing, read_georeferencing
+from sar2map.pipeline.read.radiometry import UNITS
+from sar2map.pipeline.read.raster import Raster
+from sar2map.pipeline.read.scene import open_scene
+from sar2map.workflows.result import Result, load
+
+VALUE_KINDS = (*UNITS, "classes")
+
+
+def apply(
+    result: Result | PathLike,
+    source: PathLike,
+    target: PathLike,
+    *,
+    to_pixels: bool = False,
+    from_pixels: bool = False,
+    units: str | None = None,
+    band: str | None = None,
+    crs: Any = None,
+    resolution: float | None = None,
+    like: PathLike | None = None,
+    layer: str | None = None,
+    map_crs: Any = None,
+    overwrite: bool = False,
+) -> Path:
+    """Correct `source` as the scene of `result` (a `Result` or its folder) was corrected, and write it to `target`.
+
+    `source` is misplaced as the scene was: another polarisation, a mask, a product at another resolution, or vectors
+    traced on the scene. With `to_pixels` it is instead a map, vector or raster, and `target` is that map in the
+    scene's pixel frame.
+
+    Rasters: `units` (one of `VALUE_KINDS`) overrides the detection of how to resample; `band` names one raster of a
+    folder or container; `crs` and `resolution`, or `like`, choose the grid. `target` is a GeoTIFF.
+
+    Vectors: `from_pixels` says that the coordinates are columns and rows whatever CRS the file states; `map_crs`
+    replaces that CRS; `layer` chooses one layer; `crs` is that of `target`, whose suffix names its format.
+    """
+    records = [] if isinstance(result, Result) else [result, Path(result, RECORD)]
+    result = result if isinstance(result, Result) else load(result)
+    result.placed()
+    scene, stated, target = Placement.of(result.registration), _stated_georeferencing(result), Path(target)
+    choice, inputs = GridChoice.of(crs, resolution, like), [source, like or "", *records, *result.input_files]
+    check_files([target], overwrite, inputs)
+    if to_pixels:
+        _reject("--to-pixels", from_pixels=from_pixels, crs=crs, resolution=resolution, like=like)
+    if holds_vectors(source):
+        _reject("vectors", units=units, band=band, resolution=resolution, like=like)
+        with staged_file(target) as staged:
+            carry_vectors(source, scene, stated, staged, to_pixels, from_pixels, layer, map_crs, choice.crs)
+            check_files([target.with_name(part.name) for part in staged.parent.iterdir()], overwrite, inputs)
+        return target
+    with closing(Raster(source, band)) as raster, open_raster(raster.path) as dataset:
+        _reject("a raster", from_pixels=from_pixels, layer=layer, map_crs=map_crs)
+        if target.suffix.lower() not in (".tif", ".tiff"):
+            raise InputError(f"A raster is written as a GeoTIFF: give a name that ends in .tif, not {target.name}.")
+        check_files([target], overwrite, dataset.files)
+        values = _values(dataset, units)
+        with staged_file(target) as staged:
+            if to_pixels:
+                _write_in_pixels(dataset, scene, values, staged)
+            else:
+                write_placed(dataset, placement_of(dataset, scene, stated), values, choice, staged)
+    return target
+
+
+def _stated_georeferencing(result: Result) -> Georeferencing | None:
+    """Where the scene's file says that it lies."""
+    if result.registration.had_georeferencing:
+        return result.registration.georeferencing
+    ignored = result.sources.ignored_georeferencing
+    return ignored and Georeferencing.from_json(ignored)
+
+
+def _reject(subject: str, **options: Any) -> None:
+    for name, value in options.items():
+        if value is not None and value is not False:
+            raise InputError(f"--{name.replace('_', '-')} does not go with {subject}: leave it out.")
+
+
+def _values(dataset: Any, units: str | None) -> Values:
+    if units is not None and units.lower() not in VALUE_KINDS:
+        raise InputError(f"There are no units called {units}: give --units one of {', '.join(VALUE_KINDS)}.")
+    if units.lower() == "classes" if units else holds_classes(dataset):
+        return Values.of_classes(dataset)
+    with open_scene(dataset.name, units=units) as opened:
+        return Values.of_scene(dataset, opened.detected)
+
+
+def _write_in_pixels(dataset: Any, scene: Placement, values: Values, path: Path) -> None:
+    own = read_georeferencing(dataset)[0]
+    if own is None:
+        raise InputError(f"{dataset.name} has no georeferencing: --to-pixels needs a map that lies where it belongs.")
+    across = scene.from_crs(own.crs)
+
+    def to_source(pixels: Any) -> Any:
+        return own.to_pixels(across.backward(scene.to_map(pixels)))
+
+    check_overlap(to_source(lattice(scene.size, 9)), (dataset.width, dataset.height), dataset.name)
+    write_resampled(dataset, to_source, scene.size, None, values, path, {})
