@@ -17,7 +17,6 @@ from sar2map.solvers.frameville.pyramid import group_lines
 from sar2map.solvers.frameville.regions import Links, Regions
 from sar2map.solvers.frameville.search import find_displacements
 from sar2map.solvers.graph import Lists
-from sar2map.solvers.hierarchy import find_corners
 from sar2map.solvers.problem import MAX_MISFIT, NULL, Problem, misfit
 from sar2map.solvers.segments import midpoints, normals
 
@@ -84,9 +83,8 @@ def _match_lines(network: Network, problem: Problem, matches: Matches) -> None:
 
 def _match_junctions(network: Network, problem: Problem, matches: Matches) -> None:
     """A junction of two fragments may match any junction of the map whose two lines they may match."""
-    fragments, which = np.unique(matches.fragments, return_inverse=True)
-    arms = find_corners(problem.data.lines[fragments]).lines
-    options = Lists.from_pairs(which, np.arange(len(which)), len(fragments))
+    arms = problem.data.corners.lines
+    options = Lists.from_pairs(matches.fragments, np.arange(len(matches.fragments)), len(problem.data.lines))
     junctions, first = _expand(options, arms[:, 0])
     kept, second = _expand(options, arms[junctions, 1])
     junctions, parts = junctions[kept], np.column_stack([first[kept], second])
