@@ -49,8 +49,9 @@ class Evaluation:
     def __str__(self) -> str:
         score = "share_right" if self.of_scene else "correct_of_surviving"
         title = "Share of trials that are right:" if self.of_scene else "Share of surviving lines labelled correctly:"
-        table = self.summary.pivot_table(score, ["sweep", "level"], "matcher", sort=False)
-        return f"{title}\n{table.rename(index=lambda level: f'{level:g}', level=1).to_string(float_format='%.2f')}"
+        table = self.summary.pivot(index=["sweep", "level"], columns="matcher", values=score)
+        table = table.loc[list(self.sweeps), self.summary.matcher.unique()].rename(index="{:g}".format, level=1)
+        return f"{title}\n{table.rename_axis(columns=None).to_string(float_format='%.2f')}"
 
     def write(self, folder: PathLike, overwrite: bool = False) -> dict[str, Path]:
         """Write `results.csv` and `report.html`, and return their paths as "results" and "report"."""
