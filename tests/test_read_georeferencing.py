@@ -59,6 +59,7 @@ def test_gcps_follow_gdals_thin_plate_spline_and_invert_exactly(make):
     assert georeferencing.affine is None
     assert np.hypot(*(georeferencing.to_pixels(reference) - inside).T).max() < 0.05
 
+    assert np.isnan(georeferencing.to_pixels([[np.inf, np.inf], [np.nan, 0]])).all()
     anywhere = rng.uniform(-2, 3, (5000, 1, 2)) * size
     np.testing.assert_allclose(georeferencing.to_pixels(georeferencing.to_map(anywhere)), anywhere, atol=1e-5)
 

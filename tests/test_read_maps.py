@@ -17,7 +17,7 @@ from map_forms import FORMS, MAP, frame_of, outlines, polygons_and_lines, save
 from scene_forms import SIDE, SIM, write
 
 from sar2map.pipeline.errors import InputError
-from sar2map.pipeline.read import catalogue, layers
+from sar2map.pipeline.read import catalogue, layers, linework
 from sar2map.pipeline.read.georeferencing import Georeferencing
 from sar2map.pipeline.read.maps import Maps, open_maps
 from sar2map.solvers.segments import lengths
@@ -122,6 +122,21 @@ def test_any_path_is_covered_once_within_the_tolerance(vertices, tolerance_px):
         assert farthest(segments, [expected]) <= tolerance_px + 1e-6
         dense = shapely.get_coordinates(shapely.segmentize(expected, 1))
         assert farthest(np.stack([dense, dense], axis=1), shapely.linestrings(segments)) <= 1.25 * tolerance_px + 0.03
+
+
+@pytest.mark.parametrize("bad", [np.inf, -np.inf, np.nan])
+def test_a_vertex_that_is_no_number_costs_only_its_own_edges(bad):
+    with np.errstate(invalid="ignore"):
+        path = shapely.LineString([(0, 0), (50, 0), (bad, 20), (50, 40), (0, 40)])
+    np.testing.assert_allclose(lines_of(path).segments, [[(0, 0), (50, 0)], [(50, 40), (0, 40)]], atol=1e-9)
+    assert len(linework.clip(np.array([[[0, 0], [bad, 5]]]), (0, 0, 9, 9))[0]) == 0
+
+
+def test_features_that_gdal_cannot_read_are_counted_in_a_warning(tmp_path, caplog):
+    path = FORMS["geojson"](tmp_path)
+    path.write_text(path.read_text().replace('"Polygon"', '"Poligon"', 2))
+    open_maps(path)
+    assert f"2 of {len(MAP)} features" in caplog.text
 
 
 def test_a_long_edge_bends_as_it_is_projected():

@@ -215,7 +215,7 @@ def test_a_truncated_scene_is_named(name, kept, tmp_path):
 def test_damage_between_the_sampled_patches_is_named_when_it_is_read(tmp_path):
     path = write(tmp_path / "scene.tif", counts(), blockysize=1, compress="deflate")
     with rasterio.open(path) as file:
-        offset = int(file.get_tag_item("BLOCK_OFFSET_0_40", "TIFF", 1))
+        offset = int(file.get_tag_item("BLOCK_OFFSET_0_20", "TIFF", 1))
     with path.open("r+b") as file:
         file.seek(offset)
         file.write(bytes(50))

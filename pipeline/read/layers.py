@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 import threading
 from abc import ABC, abstractmethod
@@ -22,6 +23,8 @@ from sar2map.pipeline.errors import InputError
 from sar2map.pipeline.read.files import quietly, root_cause
 from sar2map.pipeline.read.paths import Bounds, Paths, touching
 from sar2map.solvers.compute import Array
+
+log = logging.getLogger(__name__)
 
 EVERYWHERE = (-np.inf, -np.inf, np.inf, np.inf)
 TEXT_SUFFIXES = (".geojson", ".json", ".geojsonl", ".kml", ".kmz", ".gml", ".gpx")  # parsed in full at each opening
@@ -106,7 +109,10 @@ class FileSource(Source):
             if self._indexed or (info["capabilities"]["random_read"] and not is_small):
                 self.crs, self.count, self.bounds = info["crs"], info["features"], info["total_bounds"] or EVERYWHERE
                 return
-        self._whole, self.crs, self.count = self._read(where=where)
+        self._whole, self.crs, present = self._read(where=where)
+        self.count = len(present)
+        if not present.all():
+            log.warning("%d of %d features in %s have no readable geometry", (~present).sum(), self.count, self)
         self.bounds = _enclosing(self._whole.bounds)
 
     def paths(self, within: Bounds) -> Paths:
@@ -146,14 +152,14 @@ class FileSource(Source):
                 self._index = region, found[0], found[1]
             return self._index[1:]
 
-    def _read(self, **selection: Any) -> tuple[Paths, str | None, int]:
-        """The paths, the CRS and the number of features."""
+    def _read(self, **selection: Any) -> tuple[Paths, str | None, Array]:
+        """The paths, the CRS and which features have a geometry."""
         columns: list[str] | None = None if selection.get("where") else []  # some drivers filter on those read
         with self._faults():
             meta, ids, wkb, _ = pyogrio.raw.read(
                 self.file, layer=self.name, columns=columns, force_2d=True, return_fids=True, **selection
             )
-        return Paths.from_wkb(wkb, ids), meta["crs"], len(ids)
+        return Paths.from_wkb(wkb, ids), meta["crs"], wkb.astype(bool)
 
     @contextmanager
     def _faults(self) -> Iterator[None]:

@@ -59,7 +59,7 @@ def _clip(edges: Array, bounds: Array) -> tuple[Array, Array]:
         start, end = 0.0, 1.0
         for axis in range(2):
             first, last, low, high = edges[i, 0, axis], edges[i, 1, axis], bounds[axis], bounds[axis + 2]
-            if not math.isfinite(first + last) or max(first, last) < low or min(first, last) > high:
+            if not abs(first + last) < np.inf or max(first, last) < low or min(first, last) > high:
                 end = -1.0
             elif min(first, last) < low or max(first, last) > high:
                 one, other = (low - first) / (last - first), (high - first) / (last - first)

@@ -86,7 +86,7 @@ def _bounds(xy: Array, starts: Array) -> Array:
         for axis in range(2):
             low, high = np.inf, -np.inf
             for at in range(starts[path], starts[path + 1]):
-                if np.isfinite(xy[at, axis]):
+                if abs(xy[at, axis]) < np.inf:
                     low, high = min(low, xy[at, axis]), max(high, xy[at, axis])
             bounds[axis, path], bounds[axis + 2, path] = low, high
     return bounds
@@ -103,7 +103,7 @@ def _edges(xy: Array, starts: Array, paths: Array, within: Array) -> tuple[Array
             x0, y0, x1, y1 = xy[at, 0], xy[at, 1], xy[at + 1, 0], xy[at + 1, 1]
             across = min(x0, x1) <= within[2] and max(x0, x1) >= within[0]
             along = min(y0, y1) <= within[3] and max(y0, y1) >= within[1]
-            if across and along and (x0 != x1 or y0 != y1) and np.isfinite(x0 + y0 + x1 + y1):
+            if across and along and (x0 != x1 or y0 != y1) and abs(x0 + y0 + x1 + y1) < np.inf:
                 first[count], owners[count] = at, path
                 count += 1
     return first[:count], owners[:count]

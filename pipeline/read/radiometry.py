@@ -27,6 +27,7 @@ LINEAR_SLOPES = (
 LINEAR_TAIL = 4.5  # bright targets give linear data a long upper tail; that of logarithmic data is shorter than this,
 LOGARITHMIC_TAIL = 1.3  # and that of linear data is longer than this
 CLIPPED_SHARE = 0.05  # the logarithm of this many zeros would be mostly noise
+STRETCHED_SHARE = 0.004  # a contrast stretch turns at least this share black or white
 AMPLITUDE_VARIATION = 0.62  # the coefficient of variation of amplitude speckle is 0.52 at most, at one look
 COUNTS_LEVEL = 5.0  # calibrated backscatter lies below this; uncalibrated products hold amplitude
 POWER_RANGE = 13.0  # the 99th over the 1st percentile: scenes span more in power, and mostly less in amplitude
@@ -110,13 +111,16 @@ def _units(sample: Array, name: str, whole: bool) -> str:
 
 def _is_logarithmic(sample: Array, whole: bool, tail: float, means: Array, spreads: Array) -> bool:
     """For values that are mostly positive. Near each limit, the logarithm of the values is much like the values."""
-    dark, brightest = _percentiles(sample, 100 * CLIPPED_SHARE, 100)
-    if whole and dark == 0 and brightest <= 255:  # a picture stretched until its shadows are black
+    darkest, dark, bright, brightest = _percentiles(
+        sample, 100 * STRETCHED_SHARE, 100 * CLIPPED_SHARE, 100 * (1 - STRETCHED_SHARE), 100
+    )
+    if whole and brightest <= 255 and (dark == 0 or (darkest <= 1 and brightest == 255)):  # a stretched picture
         return True
     if tail > LINEAR_TAIL or (whole and _percentiles(spreads, 50)[0] < 1):  # the latter: rounding hides the speckle
         return False
-    slope = _speckle_slope(means, spreads)
-    return tail < LOGARITHMIC_TAIL or brightest == 1 or not LINEAR_SLOPES[0] < slope < LINEAR_SLOPES[1]
+    if brightest == 1 or (tail < LOGARITHMIC_TAIL and (bright == brightest or not whole)):  # counts: only if clipped
+        return True
+    return not LINEAR_SLOPES[0] < _speckle_slope(means, spreads) < LINEAR_SLOPES[1]
 
 
 def _tail(sample: Array) -> float:

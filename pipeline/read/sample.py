@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,10 @@ from sar2map.pipeline.read.bands import Bands
 from sar2map.pipeline.read.validity import Fill, detect_fill
 from sar2map.solvers.compute import Array
 
-PATCH_PX = 24
-GRID = 7  # patches each way: 28,000 pixels give steady percentiles
-FEWEST_PATCHES = 12  # with fewer that hold data, the data are sought out
+PATCH_PX = 16
+NARROW_PX = 4096  # in a raster up to this wide, whole rows cost no more to read than patches of them
+GRIDS = (15, 8)  # patches each way in a narrow raster and in a wide one, where each may cost a tile
+FEWEST_PATCHES = 24  # with fewer that hold data, the data are sought out
 SCOUT_PX = 256  # pixels picked each way in that search
 
 
@@ -28,11 +30,12 @@ class Sample:
 def sample_scene(dataset: Any, bands: Bands) -> Sample:
     side = min(PATCH_PX, dataset.width, dataset.height)
     room = np.array([dataset.width, dataset.height]) - side
-    shares = np.linspace(0, 1, GRID)
+    grid = GRIDS[dataset.width > NARROW_PX]
+    shares = np.linspace(0, 1, grid)
     places = np.stack(np.meshgrid(shares, shares), axis=-1).reshape(-1, 2) * room
     stored, masks = _patches(dataset, bands, places, side)
     corners = np.stack(  # each turned so that the scene's corner comes first
-        [stored[:, 0], stored[:, GRID - 1, :, ::-1], stored[:, -GRID, ::-1], stored[:, -1, ::-1, ::-1]], axis=1
+        [stored[:, 0], stored[:, grid - 1, :, ::-1], stored[:, -grid, ::-1], stored[:, -1, ::-1, ::-1]], axis=1
     )
     sample = _sample(bands, stored, masks, corners)
     if _varied(sample.values).sum() >= FEWEST_PATCHES:
@@ -45,8 +48,15 @@ def sample_scene(dataset: Any, bands: Bands) -> Sample:
 
 
 def _patches(dataset: Any, bands: Bands, places: Array, side: int) -> tuple[Array, list[Any]]:
-    read = [bands.read(dataset, Window(x, y, side, side), (side, side)) for x, y in places.astype(int).tolist()]
-    return np.stack([stored for stored, _ in read], axis=1), [mask for _, mask in read]
+    width = dataset.width if dataset.width <= NARROW_PX else side
+    read = cache(lambda x, y: bands.read(dataset, Window(x, y, width, side), (side, width)))
+    patches, masks = [], []
+    for x, y in places.astype(int).tolist():
+        left = x if width == side else 0
+        (stored, mask), columns = read(left, y), slice(x - left, x - left + side)
+        patches.append(stored[..., columns])
+        masks.append(None if mask is None else mask[:, columns])
+    return np.stack(patches, axis=1), masks
 
 
 def _sample(bands: Bands, stored: Array, masks: list[Any], corners: Array) -> Sample:
@@ -69,4 +79,4 @@ def _scout(dataset: Any, bands: Bands, fill: Fill) -> Array:
     values = bands.values(*bands.read(dataset, None, (rows, columns)), fill)
     differs = np.isfinite(values) & (values != values[:, :1, :1])
     found = np.argwhere(differs.any(axis=0))[:, ::-1]
-    return (found[:: max(len(found) // GRID**2, 1)] + 0.5) * size / (columns, rows)
+    return (found[:: max(len(found) // GRIDS[1] ** 2, 1)] + 0.5) * size / (columns, rows)

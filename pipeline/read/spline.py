@@ -82,7 +82,7 @@ def _newton(coefficients: Array, scale: float, targets: Array) -> Array:
     found = np.full(targets.shape, np.nan)
     for k in range(len(targets)):
         x, y = targets[k, 0], targets[k, 1]
-        if not math.isfinite(x + y):
+        if not abs(x + y) < np.inf:
             continue
         least, step_x, step_y = np.inf, 0.0, 0.0
         for _ in range(60):
