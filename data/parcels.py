@@ -75,7 +75,7 @@ class Borders:
     def edges(self) -> tuple[Array, Array]:
         """Each stretch of border between two vertices, once, and its cut."""
         starts = np.flatnonzero(np.diff(self.cuts) == 0)
-        return self.points[starts[:, None] + [0, 1]], self.cuts[starts]
+        return self.points[np.column_stack([starts, starts + 1])], self.cuts[starts]
 
 
 def blocks(rng: np.random.Generator, box: Array, parcel_px: float) -> tuple[Parcels, Array]:

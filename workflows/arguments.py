@@ -70,8 +70,17 @@ def _extract(parser: Parser) -> None:
 
 def _apply(parser: Parser) -> None:
     parser.add_argument("result", metavar="DIR", help="the folder that 'sar2map register' wrote")
-    parser.add_argument("file", metavar="FILE", help="a raster of the same scene, or vectors traced on it")
-    parser.add_argument("-o", "--output", metavar="FILE", required=True)
+    parser.add_argument("source", metavar="FILE", help="a raster of the same scene, or vectors traced on it")
+    parser.add_argument("-o", "--output", metavar="FILE", required=True, help="a GeoTIFF, or vectors in any format")
+    parser.add_argument("--to-pixels", action="store_true", help="FILE is a map: bring it into the scene's pixels")
+    add = parser.add_argument_group("for a raster").add_argument
+    kinds = (*UNITS, "classes")
+    add("--units", metavar="NAME", type=str.lower, choices=kinds, help=f"how to resample: {', '.join(kinds)}")
+    add("--band", metavar="NAME", help="one raster of a folder or container, such as VH")
+    add = parser.add_argument_group("for vectors").add_argument
+    add("--from-pixels", action="store_true", help="their coordinates are columns and rows, whatever the file says")
+    add("--layer", metavar="NAME", help="use only this layer")
+    add("--map-crs", metavar="CRS", help="their CRS, if it is missing or wrong")
     _grid(parser.add_argument_group("output"))
 
 
@@ -143,7 +152,7 @@ def _outputs(parser: Parser) -> None:
 
 
 def _grid(group: Any) -> None:
-    group.add_argument("--crs", help="resample to this CRS")
+    group.add_argument("--crs", help="write in this CRS")
     group.add_argument("--resolution", metavar="SIZE", type=_size, help="resample to this pixel, in the CRS's units")
     group.add_argument("--like", metavar="RASTER", help="resample to the grid of this raster")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import logging
 import uuid
@@ -16,12 +17,12 @@ from distributed import Client, KilledWorker, LocalCluster, as_completed
 import sar2map
 from sar2map.pipeline.errors import InputError, OutputError
 from sar2map.pipeline.export.folder import DEFAULT_OUTPUTS, PathLike, check_files, chosen_outputs, staged_file
+from sar2map.pipeline.export.grid import GridChoice
 from sar2map.pipeline.options import Options
 from sar2map.pipeline.read.maps import open_maps
 from sar2map.solvers.compute import thread_count
 from sar2map.workflows.job import COLUMNS, COMPILING_TOPIC, Job, Row, absolute
 from sar2map.workflows.progress import COMPILING
-from sar2map.workflows.result import check_write
 from sar2map.workflows.tables import write_csv
 
 SUMMARY, FOOTPRINTS = "summary.csv", "footprints.gpkg"
@@ -51,46 +52,46 @@ def batch(
     `workers` local processes, or on the cluster at the address `scheduler`, whose workers must see the same files.
     Finished scenes are skipped unless `overwrite` is set. A scene that fails is recorded, and the rest go on.
     """
-    folder, scenes, maps = Path(folder).resolve(), _names(scenes), _names(maps)
+    folder, scenes, maps, options = Path(folder).resolve(), _names(scenes), _names(maps), _chosen(options)
     writing = {
         "outputs": chosen_outputs(outputs),
         "crs": crs,
         "resolution": resolution,
         "like": like and absolute(like),
     }
-    _check(scenes, maps, folder, overwrite, options)
-    check_write(folder / "any-scene", **writing)
-    if workers is not None and workers < 1:
-        raise InputError(f"The number of workers must be positive, not {workers}.")
+    if not scenes or (workers is not None and workers < 1):
+        raise InputError("A batch needs at least one scene and one worker.")
+    # What would fail every scene alike is raised before any work.
+    check_files([folder / SUMMARY, folder / FOOTPRINTS], overwrite or _is_summary(folder / SUMMARY), [*scenes, *maps])
+    GridChoice.of(crs, resolution, like)
+    open_maps(maps, options.get("layer"), options.get("where"), options.get("map_crs"))
     run = uuid.uuid4().hex
     jobs = [Job(scene, maps, folder, options, writing, overwrite, run) for scene in scenes]
 
     rows = {job.scene: row for job in jobs if (row := job.earlier_row())}
     if rows:
         logger.info("Skipping %d of %d scenes, which have a result from an earlier run", len(rows), len(jobs))
+    if stale := sum(row["status"] == "failed" for row in rows.values()):
+        logger.warning("%d of them were made with other settings: pass --overwrite to replace them.", stale)
     if waiting := [job for job in jobs if job.scene not in rows]:
         with _client(scheduler, min(workers or thread_count(), len(waiting))) as client:
-            for row in _run(client, waiting):
-                rows[row["scene"]] = row
+            for job, row in _run(client, waiting):
+                rows[job.scene] = row
                 logger.info("[%d/%d] %s: %s", len(rows), len(jobs), row["scene"], _outcome(row))
     return _write_summary([rows[scene] for scene in scenes], folder)
 
 
 def _names(paths: PathLike | Iterable[PathLike]) -> list[str]:
-    return list(
-        dict.fromkeys(map(absolute, paths if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]))
-    )
+    listed = paths if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
+    return list(dict.fromkeys(map(absolute, listed)))
 
 
-def _check(scenes: list[str], maps: list[str], folder: Path, overwrite: bool, options: dict[str, Any]) -> None:
-    """What would fail every scene alike is raised before any work."""
-    if not scenes:
-        raise InputError("There are no scenes to register: give at least one.")
-    given = inspect.signature(sar2map.register).bind(scenes[0], maps, **options)
+def _chosen(options: dict[str, Any]) -> dict[str, Any]:
+    """The options of `register`, checked, with its defaults filled in: spelling one out is not another setting."""
+    given = inspect.signature(sar2map.register).bind_partial(**options)
     given.apply_defaults()
     Options.checked(**{name: given.arguments[name] for name in inspect.signature(Options.checked).parameters})
-    check_files([folder / SUMMARY, folder / FOOTPRINTS], overwrite or _is_summary(folder / SUMMARY), [*scenes, *maps])
-    open_maps(maps, **{name: options.get(name) for name in ("layer", "where", "map_crs")})
+    return given.arguments
 
 
 def _is_summary(path: Path) -> bool:
@@ -124,20 +125,19 @@ def _local_cluster(workers: int) -> LocalCluster:
     )
 
 
-def _run(client: Client, jobs: list[Job]) -> Iterator[Row]:
+def _run(client: Client, jobs: list[Job]) -> Iterator[tuple[Job, Row]]:
     """Dask runs a job again if its worker dies, and gives up on one that kills several."""
-    workers = len(client.nthreads())
-    logger.info("Registering %d scenes on %s", len(jobs), f"{workers} workers" if workers else "workers yet to join")
-    notice = [COMPILING]
-    client.subscribe_topic(COMPILING_TOPIC + jobs[0].run, lambda _: notice and logger.info(notice.pop()))
+    logger.info("Scenes to register: %d. Workers: %s", len(jobs), len(client.nthreads()) or "waiting for one to join")
+    say_once = functools.cache(logger.info)
+    client.subscribe_topic(COMPILING_TOPIC + jobs[0].run, lambda _: say_once(COMPILING))
     keys = [f"register-{job.run}-{number}" for number, job in enumerate(jobs)]
     by_key = dict(zip(keys, jobs, strict=True))
     for future in as_completed(client.map(Job.work, jobs, key=keys), loop=client.loop):
         job = by_key[future.key]
         try:
-            yield future.result()
+            yield job, future.result()
         except KilledWorker:
-            yield job.failure("Every worker that took this scene died. It may need more memory than they have.")
+            yield job, job.failure("Every worker that took this scene died. It may need more memory than they have.")
         except Exception as error:  # the job catches its own errors, so this one is the cluster's
             raise OutputError(
                 f"The cluster could not run the work ({error!r}): check that its scheduler is up and that its workers "

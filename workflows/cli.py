@@ -64,9 +64,10 @@ def _progress(quiet: bool) -> Iterator[None]:
 
 def _demo(output: str, overwrite: bool = False) -> int:
     from sar2map.workflows.demo import demo
+    from sar2map.workflows.report_figures import metres
 
     result, paths, true_ce90_m = demo(output, overwrite)
-    return _conclude(result, paths, ("True error", f"{_metres(true_ce90_m)} (CE90, known from the simulation)"))
+    return _conclude(result, paths, ("True error", f"{metres(true_ce90_m)} (CE90, known from the simulation)"))
 
 
 def _register(scene: str, maps: list[str], output: str, **options: Any) -> int:
@@ -79,14 +80,13 @@ def _register(scene: str, maps: list[str], output: str, **options: Any) -> int:
 
 
 def _extract(scene: str, output: str, **options: Any) -> int:
-    sar2map.extract(scene, output, **options)
-    _say(f"Wrote {output}")
+    counts = sar2map.extract(scene, output, **options)
+    _say(f"Wrote {output}", *((layer, f"{count:,}") for layer, count in counts.items()))
     return 0
 
 
-def _apply(result: str, file: str, output: str, **options: Any) -> int:
-    sar2map.apply(result, file, output, **options)
-    _say(f"Wrote {output}")
+def _apply(result: str, source: str, output: str, **options: Any) -> int:
+    _say(f"Wrote {sar2map.apply(result, source, output, **options)}")
     return 0
 
 
@@ -110,6 +110,8 @@ def _batch(scenes: list[str], maps: list[str], output: str, **options: Any) -> i
 
 
 def _conclude(result: Result, paths: dict[str, Path], *truth: tuple[str, str]) -> int:
+    from sar2map.workflows.report_figures import metres
+
     files = [(name.capitalize(), paths[name]) for name in ("result", "raster", "report") if name in paths]
     if (accuracy := result.accuracy) is None:
         _say(f"Refused. {result.reason}", *files)
@@ -117,21 +119,17 @@ def _conclude(result: Result, paths: dict[str, Path], *truth: tuple[str, str]) -
     placed = math.isnan(accuracy.correction_m)
     _say(
         f"Registered, with the {result.model} model.",
-        ("Correction", "none to give: it was placed from scratch" if placed else _metres(accuracy.correction_m)),
+        ("Correction", "none to give: it was placed from scratch" if placed else metres(accuracy.correction_m)),
         ("Matches", f"{accuracy.matches:,} lines, covering {100 * accuracy.coverage:.0f} % of the scene"),
         (
             "Estimated error",
-            f"{_metres(accuracy.ce90_m)} (CE90, relative to the map; a pixel is {_metres(accuracy.pixel_m)})",
+            f"{metres(accuracy.ce90_m)} (CE90, relative to the map; a pixel is {metres(accuracy.pixel_m)})",
         ),
         *truth,
-        ("Held-out RMSE", _metres(accuracy.rmse_m)),
+        ("Held-out RMSE", metres(accuracy.rmse_m)),
         *files,
     )
     return 0
-
-
-def _metres(value: float) -> str:
-    return f"{value:.2g} m" if value < 1 else f"{value:,.1f} m"
 
 
 def _say(headline: str, *facts: tuple[str, object]) -> None:

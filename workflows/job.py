@@ -59,7 +59,9 @@ class Job:
     @property
     def settings(self) -> dict[str, Any]:
         given = {"maps": self.maps, **self.options, **self.writing}
-        return json.loads(json.dumps({name: value for name, value in given.items() if value is not None}, default=str))
+        return json.loads(
+            json.dumps({name: value for name, value in given.items() if value is not None}, default=_stable)
+        )
 
     def work(self) -> Row:
         """Runs on a worker, where Dask's own threads are the parallelism."""
@@ -85,8 +87,7 @@ class Job:
         return self._row(result, seconds)
 
     def failure(self, reason: str) -> Row:
-        scene = os.fsencode(self.scene).decode(errors="replace")
-        return {"scene": scene, "status": "failed", "reason": reason.encode(errors="replace").decode()}
+        return {"scene": _legible(self.scene), "status": "failed", "reason": _legible(reason)}
 
     def _register(self) -> Row:
         ours = self.overwrite or (self.folder / STAMP).exists()
@@ -102,9 +103,24 @@ class Job:
         return self._row(result, seconds)
 
     def _row(self, result: Result, seconds: float) -> Row:
-        row = {"scene": self.scene, "folder": self.folder.name, "status": result.status, "reason": result.reason}
+        row = {
+            "scene": _legible(self.scene),
+            "folder": self.folder.name,
+            "status": result.status,
+            "reason": result.reason,
+        }
         measures = {name: getattr(result.accuracy, name, None) for name in MEASURES}
         return {**row, "model": result.model, **measures, "seconds": seconds, "geometry": _footprint(result)}
+
+
+def _stable(value: Any) -> str:
+    """A function's text holds its address, which differs from run to run."""
+    return getattr(value, "__qualname__", str(value))
+
+
+def _legible(text: str) -> str:
+    """A file's name may hold bytes that are not text."""
+    return text.encode(errors="backslashreplace").decode()
 
 
 def _footprint(result: Result) -> shapely.Polygon | None:

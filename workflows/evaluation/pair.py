@@ -55,7 +55,7 @@ class Pair:
         reach = (*(outline.min(0) - MARGIN_PX), *(outline.max(0) + MARGIN_PX))
         opened_maps = open_maps(maps, options.get("layer"), options.get("where"), options.get("map_crs"))
         layers = [_in_frame(layer, found.georeferencing) for layer in opened_maps.features(found.georeferencing, reach)]
-        kept = {name: options[name] for name in ("pixel_size", "model", "search_radius") if name in options}
+        kept = {name: value for name, value in options.items() if name in ("pixel_size", "model", "search_radius")}
         return cls(
             power,
             box,

@@ -1,0 +1,149 @@
+"""Batches, on a local cluster and on a scheduler and workers of their own. Everything listens on loopback."""
+
+import json
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import geopandas
+import pandas as pd
+import psutil
+import pytest
+import shapely
+from distributed import Client
+
+import sar2map
+from sar2map.data import simulate
+from sar2map.workflows import batch as batch_module
+from sar2map.workflows.cli import main
+
+SCENE = simulate(11, (400, 400), shift_px=(15, -9))
+
+
+@pytest.fixture(scope="module")
+def pair(tmp_path_factory):
+    scene, map_ = SCENE.write(tmp_path_factory.mktemp("pair"))
+    assert sar2map.register(scene, map_).status == "registered"  # and the workers find the kernels compiled
+    return scene, map_
+
+
+def namesakes(scene, folder, count):
+    for k in range(count):
+        (folder / f"day{k}").mkdir()
+    return [Path(shutil.copy(scene, folder / f"day{k}")) for k in range(count)]
+
+
+def records(folder):
+    return {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in folder.glob("*/result.json")}
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 300
+    while not (value := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+    return value
+
+
+def test_each_scene_is_recorded_whatever_becomes_of_it_and_a_rerun_resumes(pair, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    good, out = namesakes(pair[0], tmp_path, 2), tmp_path / "out"
+    foreign, broken = simulate(12, (400, 400)).write(tmp_path / "foreign")[0], tmp_path / "broken.tif"
+    broken.write_bytes(pair[0].read_bytes()[:100])
+    scenes = [*map(str, good), "day0/scene.tif", str(broken), str(foreign), "=missing.tif"]
+    options = ["--map", str(pair[1]), "-o", "out", "--outputs", "raster", "--workers", "1"]
+    assert main(["batch", *scenes, *options]) == 2
+    assert "2 registered, 1 refused, 2 failed" in capsys.readouterr().out
+
+    table, footprints = pd.read_csv(out / "summary.csv"), geopandas.read_file(out / "footprints.gpkg")
+    assert table.status.tolist() == footprints.status.tolist() == ["registered"] * 2 + ["failed", "refused", "failed"]
+    assert table.reason.notna().tolist() == [False, False, True, True, True]
+    assert table.scene[4] == "'=missing.tif"
+    assert sorted(path.parent.name for path in out.glob("*/registered.tif")) == sorted(table.folder[:2])
+    truth = shapely.Polygon(SCENE.truth([(0, 0), (400, 0), (400, 400), (0, 400)]))
+    assert footprints.to_crs(SCENE.crs).geometry[0].hausdorff_distance(truth) < 10
+
+    finished = records(out)
+    shutil.copy(pair[0], broken)
+    assert main(["batch", *scenes[:-1], *options]) == 3
+    assert len(records(out)) == 4 and finished.items() <= records(out).items()
+    assert pd.read_csv(out / "summary.csv").iloc[:2].equals(table.iloc[:2])
+
+    changed = sar2map.batch(good, pair[1], out, outputs="raster", model="shift")
+    assert changed.reason.str.contains("other settings").all() and finished.items() <= records(out).items()
+    changed = sar2map.batch(good[:1], pair[1], out, outputs="", model="affine", overwrite=True)
+    assert changed.model.tolist() == ["affine"] and not (out / changed.folder[0] / "registered.tif").exists()
+
+
+def test_the_local_cluster_listens_on_loopback_alone():
+    def listening():
+        processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+        return {each.laddr for process in processes for each in process.net_connections() if each.status == "LISTEN"}
+
+    before = listening()
+    with batch_module._client(None, 1):
+        assert {address.ip for address in listening() - before} == {"127.0.0.1"}
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    """The address of a scheduler, and its two workers."""
+    common = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    file, processes = tmp_path / "scheduler.json", []
+
+    def start(kind, *words):
+        command = [sys.executable, "-m", f"distributed.cli.dask_{kind}", *common, "--scheduler-file", file, *words]
+        processes.append(subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL))
+
+    try:
+        start("scheduler", "--port", "0")
+        for _ in range(2):
+            start("worker", "--nthreads", "1", "--no-nanny")
+        wait_for(lambda: file.exists() and file.read_text().endswith("}"))
+        address = json.loads(file.read_text())["address"]
+        with Client(address) as client:
+            client.wait_for_workers(2, timeout=300)
+        yield address, processes[1:]
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+
+
+def test_nothing_is_lost_or_written_twice_when_a_worker_is_killed(pair, cluster, tmp_path):
+    (address, workers), scenes, out = cluster, namesakes(pair[0], tmp_path, 10), tmp_path / "out"
+    victim = psutil.Process(workers[0].pid)
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(sar2map.batch, scenes, pair[1], out, scheduler=address, overwrite=True, outputs="raster")
+        wait_for(lambda: running.done() or (records(out) and any("day" in file.path for file in victim.open_files())))
+        victim.kill()
+        finished = records(out)
+        summary = running.result()
+    assert 0 < len(finished) < len(scenes)
+    assert summary.scene.tolist() == [str(scene.resolve()) for scene in scenes]
+    assert (summary.status == "registered").all()
+    assert len(records(out)) == len(scenes) and finished.items() <= records(out).items()
+    for name in summary.folder:
+        assert {path.name for path in (out / name).iterdir()} == {"job.json", "result.json", "registered.tif"}
+        assert SCENE.errors_px(sar2map.load(out / name)).max() < 1
+
+
+def test_what_would_fail_every_scene_is_raised_before_any_work(pair, tmp_path, monkeypatch):
+    monkeypatch.setattr(batch_module, "CONNECT_S", 0.3)
+    with pytest.raises(sar2map.InputError, match="nowhere"):
+        sar2map.batch([pair[0]], tmp_path / "nowhere.shp", tmp_path)
+    for options in ({"outputs": "film"}, {"solver": "guess"}, {"crs": "EPSG:0"}, {"pixel_size": -1}, {"workers": 0}):
+        with pytest.raises(sar2map.InputError):
+            sar2map.batch([pair[0]], pair[1], tmp_path, **options)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        with pytest.raises(sar2map.InputError, match="Cannot reach"):
+            sar2map.batch([pair[0]], pair[1], tmp_path, scheduler=f"127.0.0.1:{closed.getsockname()[1]}")
+    (tmp_path / "summary.csv").write_text("my own table")
+    with pytest.raises(sar2map.OutputError, match="already exists"):
+        sar2map.batch([pair[0]], pair[1], tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["summary.csv"]
