@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import shapely
 
 from sar2map.pipeline.errors import InputError
 from sar2map.pipeline.export.folder import PathLike, check_files, staged_file
-from sar2map.pipeline.export.vectors import layer, write_layer
+from sar2map.pipeline.export.vectors import Columns, write_shapes
 from sar2map.pipeline.extract import extract_scene
 from sar2map.pipeline.options import choose_solver
 from sar2map.pipeline.read.scene import open_scene
@@ -24,7 +23,7 @@ from sar2map.solvers.segments import lengths, midpoints
 
 log = logging.getLogger(__name__)
 
-Layer = tuple[str, Array, dict[str, Any]]  # a name; points (n, 2) or lines (n, 2, 2) in pixels; and columns
+Layer = tuple[str, Array, Columns]  # a name; points (n, 2) or lines (n, 2, 2) in pixels; and columns
 
 
 def extract(
@@ -54,8 +53,7 @@ def extract(
     with staged_file(path) as staged:
         for name, pixels, columns in _layers(lines, kinds, pyramid=solver == "frameville"):
             xy, crs = (georeferencing.to_map(pixels), georeferencing.crs) if georeferencing else (pixels, None)
-            kind, geometry = ("Point", shapely.points(xy)) if xy.ndim == 2 else ("LineString", shapely.linestrings(xy))
-            write_layer(layer(geometry, crs, **columns), staged, name, geometry_type=kind)
+            write_shapes(staged, name, xy, crs, columns)
             counts[name] = len(xy)
     return counts
 

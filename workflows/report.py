@@ -75,7 +75,7 @@ def _verdict(registration: Registration) -> str:
     start = (
         f"The scene lay {metres(accuracy.correction_m)} off the map." if moved else "The scene was found on the map."
     )
-    words = f"{start} Nine in ten positions are now estimated to be within {metres(accuracy.ce90_m)} of it."
+    words = f"{start} Nine in ten positions should now be within {metres(accuracy.ce90_m)}."
     caveat = "Errors are relative to the map, whose own error comes on top."
     if accuracy.coverage < WELL_COVERED:
         caveat += f" The matches cover {accuracy.coverage:.0%} of the scene: <b>elsewhere the error may be larger</b>."
@@ -109,7 +109,7 @@ def _swipe(registration: Registration, overlay: Overlay) -> str:
     part = "" if overlay.is_whole else f" Shown: columns {left:,} to {right:,} and rows {top:,} to {bottom:,}."
     return (
         f"<p>The map's lines over the scene, in the scene's own rows and columns.{part}</p>"
-        '<div class="tools"><label>Swipe <input id="swipe" type="range" min="0" max="100" step="any" value="50"></label>'
+        '<div class="tools"><label>Swipe <input id="swipe" type="range" min="0" max="100" step="0.5"></label>'
         '<label><input id="lines" type="checkbox" checked> Map</label>'
         '<button id="out" aria-label="Zoom out">&minus;</button><button id="in" aria-label="Zoom in">+</button></div>'
         f'<div id="stage" style="--shape:{(right - left) / (bottom - top):.5f}">{halves}<div id="handle"></div></div>'

@@ -81,7 +81,8 @@ def histogram(residuals_px: Array, pixel_m: float) -> str:
         for k, (count, height, colour) in enumerate(zip(counts, heights, colours, strict=True))
     ]
     across = [
-        f'<text x="{50 + 100 * k}" y="258">{px:g} px</text><text x="{50 + 100 * k}" y="275">{metres(px * pixel_m)}</text>'
+        f'<text x="{50 + 100 * k}" y="258">{px:g} px</text>'
+        f'<text x="{50 + 100 * k}" y="275">{metres(px * pixel_m)}</text>'
         for k, px in enumerate(np.linspace(0, reach_px, 5))
     ]
     up = [f'<text x="44" y="{y}" class="up">{count}</text>' for y, count in ((244, 0), (24, counts.max()))]

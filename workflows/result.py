@@ -96,10 +96,13 @@ class Result:
     @property
     def matches(self) -> Any:
         """The tie points, as a GeoDataFrame with one row a match. Raises `InputError` if the scene was refused."""
+        import geopandas
+
         from sar2map.pipeline.export.geopackage import tie_points
 
-        self.placed()
-        return tie_points(self.registration, [layer["layer"] for layer in self.sources.maps["layers"]])
+        crs = self.placed()[0].crs
+        xy, columns = tie_points(self.registration, [layer["layer"] for layer in self.sources.maps["layers"]])
+        return geopandas.GeoDataFrame(columns, geometry=geopandas.points_from_xy(*xy.T), crs=crs)
 
     def plot(self) -> Any:
         """A Matplotlib figure of the map over the scene, before and after."""

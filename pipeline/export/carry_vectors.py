@@ -20,7 +20,7 @@ from sar2map.pipeline.export.carry import check_overlap, overlaps
 from sar2map.pipeline.export.folder import PathLike
 from sar2map.pipeline.export.grid import parse_crs
 from sar2map.pipeline.export.placement import Mapping, Placement, near_longitude
-from sar2map.pipeline.export.vectors import write_layer
+from sar2map.pipeline.export.vectors import write_frame
 from sar2map.pipeline.read.crs import full_turn, is_on_earth
 from sar2map.pipeline.read.files import quietly
 from sar2map.pipeline.read.georeferencing import Georeferencing
@@ -65,7 +65,7 @@ def carry_vectors(
         else:
             in_pixels = from_pixels or own is None or stated is None
             frame = _corrected(_read(source, name), None if in_pixels else own, scene, stated, crs, str(source))
-        write_layer(frame, path, name)
+        write_frame(path, name, frame)
         count += len(frame)
     if to_pixels and not count:
         raise InputError(f"No feature of {source} lies in the scene: check its CRS, or set one with --map-crs.")

@@ -25,7 +25,7 @@ COLUMNS = ("searched_share", "seen_share", "offset_m", "offset_east_m", "offset_
 PIECE_PX = 2.0  # an outline is judged in pieces no longer than this
 STRAIGHT_PX = 50.0  # a longer edge is cut before it is projected, since it may bend
 SAME_LINE_PX = 1.0  # the matched map lines were simplified, by less than this at one look
-COARSENESS = 2.0  # with more looks they were simplified more, but by less than this many median residuals
+COARSENESS = 1.5  # with more looks they were simplified more, but by less than this many median residuals
 SAME_HEADING = math.radians(35)  # a piece at a steeper angle to a matched line only crosses it
 VALID_LOOKS = 4  # gaps in the data are found to within this many pixels
 WEAKEST_DIRECTION = 0.05  # with less of the seen length than this, a direction does not fix an offset
@@ -122,5 +122,5 @@ def _within(pixels: Array, box: Array) -> Array:
 def _shifts(terms: Array) -> Array:
     """`(2, n)` by least squares. A straight feature fixes only the shift across it, and gets none along it."""
     xx, xy, yy, dx, dy = terms
-    inverses = np.linalg.pinv(np.moveaxis([[xx, xy], [xy, yy]], 2, 0), WEAKEST_DIRECTION, hermitian=True)
+    inverses = np.linalg.pinv(np.array([[xx, xy], [xy, yy]]).T, WEAKEST_DIRECTION, hermitian=True)
     return np.einsum("nij,jn->in", inverses, np.array([dx, dy]))

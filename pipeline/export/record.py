@@ -17,6 +17,7 @@ from sar2map.pipeline.transform import Transform
 
 FORMAT = "sar2map-result"
 FORMAT_VERSION = 1  # rises when a reader of the previous version would misread the file
+HEADLINE_FIGURES = ("matches", "correction_m", "rmse_m", "ce90_m", "coverage")  # of `Accuracy`
 DECIMALS_PX = 3  # a thousandth of a pixel is far below any line's noise, and halves the file
 
 

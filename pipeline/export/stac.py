@@ -15,7 +15,7 @@ from shapely.affinity import translate
 from sar2map.pipeline.export.folder import OUTPUTS, RECORD
 from sar2map.pipeline.export.grid import open_raster, own_grid
 from sar2map.pipeline.export.placement import Placement
-from sar2map.pipeline.export.record import strict
+from sar2map.pipeline.export.record import HEADLINE_FIGURES, strict
 from sar2map.pipeline.read.crs import to_degrees
 from sar2map.pipeline.registration import Registration
 from sar2map.solvers.compute import Array
@@ -44,7 +44,7 @@ def write_stac(registration: Registration, dataset: Any, outputs: list[str], pat
             assets[name] = {"href": f"./{OUTPUTS[name]}", "type": ASSETS[name][0], "roles": [ASSETS[name][1]]}
     if "raster" in assets:
         assets["raster"] |= _projection(path.with_name(OUTPUTS["raster"]))
-    figures = {name: getattr(accuracy, name) for name in ("matches", "correction_m", "rmse_m", "ce90_m", "coverage")}
+    figures = {name: getattr(accuracy, name) for name in HEADLINE_FIGURES}
     figures |= {"model": registration.transform.model, "datetime_source": source}
     item = {
         "type": "Feature",

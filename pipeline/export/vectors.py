@@ -2,25 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import geopandas
+import numpy as np
 import pyogrio
+import shapely
 from pyogrio.errors import DataLayerError, DataSourceError
+from pyproj import CRS
 
 from sar2map.pipeline.read.files import quietly, root_cause
+from sar2map.solvers.compute import Array
+
+Columns = dict[str, Array]
 
 GPKG_VERSION = "1.2"  # older GDAL and QGIS warn about a later one
 
 
-def layer(geometry: Any, crs: Any, /, **columns: Any) -> geopandas.GeoDataFrame:
-    return geopandas.GeoDataFrame(columns, geometry=geopandas.array.from_shapely(geometry, crs=crs))
+def write_shapes(path: Path, name: str, xy: Array, crs: CRS | None, columns: Columns) -> None:
+    """Add a layer of points `(n, 2)`, of lines `(n, 2, 2)` or of Shapely polygons `(n,)` to a GeoPackage."""
+    kind, build = (("Polygon", np.asarray), ("Point", shapely.points), ("LineString", shapely.linestrings))[xy.ndim - 1]
+    with _writing():
+        pyogrio.raw.write(
+            str(path), shapely.to_wkb(build(xy)), list(columns.values()), list(columns), layer=name, driver="GPKG",
+            geometry_type=kind, crs=crs and crs.to_wkt(), VERSION=GPKG_VERSION,
+        )  # fmt: skip
 
 
-def write_layer(frame: Any, path: Path, name: str, append: bool = False, geometry_type: str | None = None) -> None:
-    """Add a layer to a file whose suffix names its format. A failure is an `OSError`."""
+def write_frame(path: Path, name: str, frame: Any, append: bool = False, geometry_type: str | None = None) -> None:
+    """Add a user's features, whatever their attributes, to a file whose suffix names its format."""
     if path.suffix.lower().endswith("parquet"):
         frame.to_parquet(path, index=False)
         return
@@ -30,9 +42,16 @@ def write_layer(frame: Any, path: Path, name: str, append: bool = False, geometr
         frame.columns = free_names(map(str, frame.columns), [])
         fid, geom = free_names(["fid", "geom"], frame.columns)
         options = {"VERSION": GPKG_VERSION, "FID": fid, "GEOMETRY_NAME": geom}
+    with _writing():
+        pyogrio.write_dataframe(frame, path, name, append=append, geometry_type=geometry_type, **options)
+
+
+@contextmanager
+def _writing() -> Iterator[None]:
+    """A failure becomes an `OSError`, like that of any other file."""
     try:
         with quietly():  # about layers in pixels, which have no CRS
-            pyogrio.write_dataframe(frame, path, name, append=append, geometry_type=geometry_type, **options)
+            yield
     except (DataLayerError, DataSourceError) as error:
         raise OSError(root_cause(error)) from error
 
