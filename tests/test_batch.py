@@ -1,7 +1,9 @@
 """Batches, on a local cluster and on a scheduler and workers of their own. Everything listens on loopback."""
 
 import json
+import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -9,6 +11,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import dask
 import geopandas
 import pandas as pd
 import psutil
@@ -79,6 +82,12 @@ def test_each_scene_is_recorded_whatever_becomes_of_it_and_a_rerun_resumes(pair,
     assert changed.model.tolist() == ["affine"] and not (out / changed.folder[0] / "registered.tif").exists()
 
 
+def test_a_scene_that_kills_its_workers_is_recorded(pair, tmp_path):
+    with dask.config.set({"distributed.scheduler.allowed-failures": 0}):
+        summary = sar2map.batch(pair[0], pair[1], tmp_path, solver=lambda problem: os._exit(1))
+    assert summary.status.tolist() == ["failed"] and "died" in summary.reason[0]
+
+
 def test_the_local_cluster_listens_on_loopback_alone():
     def listening():
         processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
@@ -147,3 +156,19 @@ def test_what_would_fail_every_scene_is_raised_before_any_work(pair, tmp_path, m
     with pytest.raises(sar2map.OutputError, match="already exists"):
         sar2map.batch([pair[0]], pair[1], tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["summary.csv"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="signals a process group, as a POSIX terminal does")
+def test_ctrl_c_stops_a_batch_without_a_traceback(pair, tmp_path):
+    start = "import signal, sys; from sar2map.workflows.cli import main; "
+    start += (
+        "signal.signal(signal.SIGINT, signal.default_int_handler); sys.exit(main())"  # a background shell ignores it
+    )
+    words = ["batch", *namesakes(pair[0], tmp_path, 30), "--map", pair[1], "-o", tmp_path / "out", "--workers", "1"]
+    command = [sys.executable, "-c", start, *words]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True) as process:
+        next(line for line in process.stderr if line.startswith("[1/30]"))
+        os.killpg(process.pid, signal.SIGINT)
+        rest = process.stderr.read()
+    assert process.returncode == 130 and "Traceback" not in rest and rest.endswith("sar2map: interrupted.\n")
+    assert 0 < len(records(tmp_path / "out")) < 30

@@ -22,7 +22,7 @@ from sar2map.pipeline.options import Options
 from sar2map.pipeline.read.maps import open_maps
 from sar2map.solvers.compute import thread_count
 from sar2map.workflows.job import COLUMNS, COMPILING_TOPIC, Job, Row, absolute
-from sar2map.workflows.progress import COMPILING
+from sar2map.workflows.progress import COMPILING, starting_workers
 from sar2map.workflows.tables import write_csv
 
 SUMMARY, FOOTPRINTS = "summary.csv", "footprints.gpkg"
@@ -113,6 +113,7 @@ def _client(scheduler: str | None, workers: int) -> Iterator[Client]:
         yield client
 
 
+@starting_workers()
 def _local_cluster(workers: int) -> LocalCluster:
     """No memory limit: Dask would pause a worker for good over memory that is not Dask's to free."""
     return LocalCluster(

@@ -101,9 +101,12 @@ def _evaluate(output: str, overwrite: bool = False, **options: Any) -> int:
 
 
 def _batch(scenes: list[str], maps: list[str], output: str, **options: Any) -> int:
+    from distributed.utils import silence_logging_cmgr
+
     from sar2map.workflows.batch import FOOTPRINTS, SUMMARY
 
-    statuses = sar2map.batch(scenes, maps, output, **options).status.tolist()
+    with silence_logging_cmgr(logging.CRITICAL):  # Dask logs tracebacks for faults that the batch reports in words
+        statuses = sar2map.batch(scenes, maps, output, **options).status.tolist()
     counts = ", ".join(f"{statuses.count(status)} {status}" for status in ("registered", "refused", "failed"))
     _say(f"{counts}.", ("Summary", Path(output, SUMMARY)), ("Footprints", Path(output, FOOTPRINTS)))
     return EXIT_BAD_INPUT if "failed" in statuses else EXIT_REFUSED if "refused" in statuses else 0

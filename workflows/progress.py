@@ -1,11 +1,13 @@
-"""Progress of long jobs, as log records."""
+"""Long jobs: their progress, as log records, and their interruption."""
 
 from __future__ import annotations
 
 import logging
+import signal
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, TypeVar
 
 from numba.core import event
@@ -26,6 +28,19 @@ def counted(items: Iterable[T], total: int, noun: str) -> Iterator[T]:
             last = now
             logger.info("%d of %d %s, about %.0f s to go", done, total, noun, (now - start) * (total / done - 1))
         yield item
+
+
+@contextmanager
+def starting_workers() -> Iterator[None]:
+    """Processes started here ignore Ctrl-C. It is left to this one, which stops them without a traceback from each."""
+    if threading.current_thread() is not threading.main_thread():  # only that one may set a handler
+        yield
+        return
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 def when_compiling(notify: Callable[[], object]) -> AbstractContextManager[Any]:

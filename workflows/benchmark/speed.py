@@ -151,12 +151,10 @@ def _rms_px(recipe: Recipe, result: Any, pixels: Any = None) -> float | str:
 
 
 def _gdalwarp(folder: Path, target: Path) -> list[object]:
-    """The command that makes `registered.tif` from `gcps.vrt`."""
+    """The command that makes `registered.tif` from `gcps.vrt`, with the same compression and overviews."""
     with rasterio.open(folder / "registered.tif") as ours:
-        structure = ours.tags(ns="IMAGE_STRUCTURE")
         place = ["-t_srs", ours.crs.to_wkt(), "-te", *ours.bounds, "-ts", ours.width, ours.height]
-    predictor = "YES" if "PREDICTOR" in structure else "NO"
-    creation = [f"COMPRESS={structure.get('COMPRESSION', 'NONE')}", f"PREDICTOR={predictor}", "NUM_THREADS=ALL_CPUS"]
+    creation = ["COMPRESS=DEFLATE", "LEVEL=1", "BIGTIFF=IF_SAFER", "OVERVIEW_RESAMPLING=RMS", "NUM_THREADS=ALL_CPUS"]
     return [
         *["gdalwarp", "-tps", "-r", "bilinear", "-multi", "-wo", "NUM_THREADS=ALL_CPUS", *place, "-of", "COG"],
         *(word for option in creation for word in ("-co", option)),

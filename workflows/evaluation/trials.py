@@ -14,7 +14,7 @@ import pandas as pd
 
 from sar2map.pipeline.errors import InputError
 from sar2map.workflows.evaluation.matchers import Matcher
-from sar2map.workflows.progress import counted
+from sar2map.workflows.progress import counted, starting_workers
 
 logger = logging.getLogger(__name__)
 
@@ -72,9 +72,9 @@ def run_trials(
 
 def in_processes(function: Callable[..., T], tasks: Sequence[tuple[Any, ...]], workers: int) -> list[T]:
     """`starmap` with progress. The function may come from a notebook, or a script with no main guard."""
-    with joblib.parallel_config("loky", initializer=_single_threaded):
+    with joblib.parallel_config("loky", initializer=_single_threaded), starting_workers():
         results = joblib.Parallel(workers, return_as="generator")(joblib.delayed(function)(*task) for task in tasks)
-        return list(counted(results, len(tasks), "problems"))
+    return list(counted(results, len(tasks), "problems"))
 
 
 def describe(error: Exception) -> str:
