@@ -30,6 +30,7 @@ from sar2map.solvers.compute import Array
 if TYPE_CHECKING:
     from pyproj import CRS
 
+    from sar2map.pipeline.export.grid import GridChoice
     from sar2map.pipeline.read.georeferencing import Georeferencing
     from sar2map.pipeline.read.maps import Maps
     from sar2map.pipeline.read.scene import Scene
@@ -127,12 +128,12 @@ class Result:
         report. `crs` and `resolution` (in that CRS's units), or else `like` (a raster), choose another grid for
         `registered.tif`. With `overwrite`, the whole of an earlier result is replaced.
         """
-        from sar2map.pipeline.export.grid import GridChoice, open_raster
+        from sar2map.pipeline.export.grid import open_raster
         from sar2map.pipeline.export.outputs import write_outputs
         from sar2map.workflows.report import write_report
 
-        folder, choice = Path(folder), GridChoice.of(crs, resolution, like)
-        names = [name for name in chosen_outputs(outputs) if self.reason is None or name == "report"]
+        folder, (names, choice) = Path(folder), _choices(outputs, crs, resolution, like)
+        names = [name for name in names if self.reason is None or name == "report"]
         with ExitStack() as stack:
             scene = stack.enter_context(self._open_scene()) if names else None
             dataset = stack.enter_context(open_raster(scene.path)) if scene else None
@@ -199,10 +200,7 @@ def check_write(
 
     `inputs` are the scene's and the maps' paths. It is quick, and changes nothing.
     """
-    from sar2map.pipeline.export.grid import GridChoice
-
-    chosen_outputs(outputs)
-    GridChoice.of(crs, resolution, like)
+    _choices(outputs, crs, resolution, like)
     check_folder(folder, overwrite, [*inputs, like or ""])
 
 
@@ -222,6 +220,17 @@ def load(folder: PathLike, maps: Any = None) -> Result:
     if len(reopened.layers) != len(sources.maps["layers"]):
         raise InputError(f"The result was made from {len(sources.maps['layers'])} map layers: give the same ones.")
     return Result(registration, replace(sources, maps=reopened.to_json()), reopened)
+
+
+def _choices(
+    outputs: str | Iterable[str], crs: Any, resolution: float | None, like: PathLike | None
+) -> tuple[list[str], GridChoice]:
+    from sar2map.pipeline.export.grid import GridChoice
+
+    names, choice = chosen_outputs(outputs), GridChoice.of(crs, resolution, like)
+    if choice and "raster" not in names:
+        raise InputError("A grid was chosen, but raster is not among the outputs: add it, or leave the grid out.")
+    return names, choice
 
 
 def _pairwise(convert: Any, first: ArrayLike, second: ArrayLike) -> tuple[Array, Array]:

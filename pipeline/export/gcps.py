@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,9 +36,8 @@ class ControlPoints(NamedTuple):
 def spline_points(placement: Placement) -> ControlPoints:
     """The smallest grid of points whose thin-plate spline (`gdalwarp -tps`) places every pixel."""
     for side in SIDES:
-        even = np.linspace(0, 1, 2 * side - 1)
-        spaced = (1 - RIM_SHARE) * even + RIM_SHARE * (1 - np.cos(np.pi * even)) / 2
-        fine = mesh(spaced * placement.size[0], spaced * placement.size[1]).round(2)
+        oblong = math.sqrt(placement.size[0] / placement.size[1])
+        fine = mesh(_spaced(side * oblong, placement.size[0]), _spaced(side / oblong, placement.size[1]))
         pixels, between = fine[::2, ::2].reshape(-1, 2), fine[1::2, 1::2].reshape(-1, 2)
         probes = np.concatenate([between, fine[[0, -1], 1::2].reshape(-1, 2), fine[1::2, [0, -1]].reshape(-1, 2)])
         xy = placement.to_map(pixels)
@@ -45,7 +45,7 @@ def spline_points(placement: Placement) -> ControlPoints:
         if error_px <= EXPORT_TOLERANCE_PX:
             break
     if error_px > 2 * EXPORT_TOLERANCE_PX:
-        log.warning("%d control points follow this scene only to %.2f px; registered.tif is exact.", side**2, error_px)
+        log.warning("%d control points follow the scene to only %.2f px: prefer registered.tif", len(xy), error_px)
     return ControlPoints(pixels, xy, placement.crs, error_px)
 
 
@@ -65,6 +65,12 @@ def write_qgis_points(points: ControlPoints, dataset: Any, path: Path) -> None:
     rows = [",".join(map(repr, row)) + ",1,0,0,0" for row in np.hstack([points.xy, source + 0.0]).tolist()]
     header = [f"#CRS: {' '.join(points.crs.to_wkt().splitlines())}", "mapX,mapY,sourceX,sourceY,enable,dX,dY,residual"]
     path.write_text("\n".join(header + rows) + "\n", encoding="utf-8")
+
+
+def _spaced(count: float, extent_px: int) -> Array:
+    """About `count` positions, and one between each two."""
+    even = np.linspace(0, 1, 2 * max(round(count), SIDES[0]) - 1)
+    return (extent_px * ((1 - RIM_SHARE) * even + RIM_SHARE * (1 - np.cos(np.pi * even)) / 2)).round(2)
 
 
 def _worst(errors: Array) -> float:

@@ -18,7 +18,7 @@ from sar2map.pipeline.read.maps import Maps
 from sar2map.pipeline.read.scene import Scene
 from sar2map.pipeline.registration import LINE_KINDS, Registration
 from sar2map.solvers.compute import Array
-from sar2map.solvers.segments import lengths, midpoints
+from sar2map.solvers.segments import lengths
 
 CHUNK_PX = 6144  # the map is copied in squares of this side, which bounds the memory
 
@@ -38,8 +38,8 @@ def tie_points(registration: Registration, layer_names: list[str]) -> tuple[Arra
     ties, matches, georeferencing = Ties.of(registration), registration.matches, registration.georeferencing
     assert matches and georeferencing
     (layers, ids), (east, north) = matches.features[ties.indices].T, ties.residuals_m.T
-    map_x, map_y = georeferencing.to_map(midpoints(ties.stretches)).T
-    return georeferencing.to_map(midpoints(ties.lines)), {
+    map_x, map_y = georeferencing.to_map(ties.points + ties.residuals_px).T
+    return georeferencing.to_map(ties.points), {
         "line": ties.indices,
         "col": ties.pixels[:, 0],
         "row": ties.pixels[:, 1],

@@ -10,6 +10,7 @@ from typing import Any
 
 import rasterio
 import rasterio.shutil
+import tifffile
 from rasterio._err import CPLE_BaseError
 from rasterio.errors import RasterioError
 
@@ -23,6 +24,7 @@ from sar2map.pipeline.read.files import quietly
 from sar2map.solvers.compute import thread_count
 
 CACHE_BYTES = 256 * 2**20  # holds a row of tiles of the widest scenes; GDAL's default grows with the machine
+TRAILER_BYTES = 4  # follow each tile of a COG
 CORRECTION_TAG = "SAR2MAP_CORRECTION"
 PIXELS_TAG = "SAR2MAP_PIXELS"
 
@@ -59,6 +61,7 @@ def write_resampled(
             )
         with target:
             Resampler(source, to_source, values).write(target)
+        _check_whole(plain)
         with open_raster(plain) as pixels:
             _write_cog(pixels, source, grid, values, {**tags, PIXELS_TAG: "resampled"}, scratch, path)
 
@@ -98,6 +101,19 @@ def _write_cog(
         if pixels is metadata:
             _check_readable(pixels.name)
         raise
+    _check_whole(path, TRAILER_BYTES)
+
+
+def _check_whole(path: Path, trailer_bytes: int = 0) -> None:
+    """A write that fails while GDAL closes a file raises nothing, so look for every tile."""
+    room = path.stat().st_size - trailer_bytes
+    try:
+        with tifffile.TiffFile(path) as file:
+            tiles = [tile for page in file.pages for tile in zip(page.dataoffsets, page.databytecounts, strict=True)]
+    except ValueError:
+        tiles = []
+    if not (tiles and all(count and 0 < offset <= room - count for offset, count in tiles)):
+        raise OSError("the raster was cut short")
 
 
 def _check_readable(name: str) -> None:

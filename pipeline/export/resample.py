@@ -18,7 +18,8 @@ from sar2map.pipeline.read.files import root_cause
 from sar2map.solvers.compute import Array, kernel, parallel_map
 
 TILE_PX = 512
-NODE_SPACING_PX = 8  # of source pixels between exactly mapped nodes; no warp bends by 0.02 px within it
+NODE_SPACING_PX = 32  # at most this many source pixels lie between nodes, where the mapping is evaluated exactly
+NODE_ERROR_PX = 0.01  # nodes close up until interpolating between them is this good
 MAX_WINDOW_PX = 2048  # a side of the source read at once, which bounds the memory on a much coarser grid
 WIDEN_FROM = 1.25  # source pixels to an output pixel; below this, bilinear interpolation skips none of them
 DB = math.log(10) / 10
@@ -61,8 +62,8 @@ class Resampler:
                 part = self._tile((left + x0, top + y0, left + x1, top + y1))
                 values[:, y0:y1, x0:x1], valid[y0:y1, x0:x1] = part
             return values, valid
-        step = float(np.clip(NODE_SPACING_PX // scale.max(), 1, 64))
-        nodes, radius = self._nodes(box, step), np.where(scale < WIDEN_FROM, 1.0, scale)
+        nodes, step = self._close_nodes(box, float(np.clip(NODE_SPACING_PX // scale.max(), 1, 64)))
+        radius = np.where(scale < WIDEN_FROM, 1.0, scale)
         if window := self._window(nodes, radius.max()):
             at = _between_nodes(nodes - window[:2], step, *shape)
             for band, (pixels, usable) in enumerate(zip(*self._read(window), strict=True)):
@@ -71,13 +72,21 @@ class Resampler:
                 valid |= inside
         return values, valid
 
+    def _close_nodes(self, box: Box, step: float) -> tuple[Array, float]:
+        """Linear interpolation misses by an eighth of the second difference, which goes as the step squared."""
+        nodes = self._nodes(box, step)
+        error_px = sum(np.nan_to_num(np.abs(np.diff(nodes, 2, axis))).max() for axis in range(2)) / 8
+        if error_px <= NODE_ERROR_PX or step == 1:
+            return nodes, step
+        return self._close_nodes(box, max(float(math.floor(step * math.sqrt(NODE_ERROR_PX / error_px))), 1.0))
+
     def _nodes(self, box: Box, step: float) -> Array:
         """Where output pixels lie in the source, every `step` from the first one's centre to past the last."""
-        cols, rows = (box[i] + 0.5 + step * np.arange((box[i + 2] - box[i] - 1) // step + 2) for i in range(2))
+        cols, rows = (box[i] + 0.5 + step * np.arange((box[i + 2] - box[i] - 1) // step + 3) for i in range(2))
         nodes = self.to_source(mesh(cols, rows).reshape(-1, 2))
         return np.where(np.isfinite(nodes), nodes, np.nan).reshape(len(rows), len(cols), 2)
 
-    def _window(self, nodes: Array, radius: float = 2 * NODE_SPACING_PX) -> Box | None:
+    def _window(self, nodes: Array, radius: float = NODE_SPACING_PX) -> Box | None:
         points = nodes[np.isfinite(nodes).all(axis=2)]
         if not len(points):
             return None

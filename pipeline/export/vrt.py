@@ -14,7 +14,7 @@ from sar2map.pipeline.export.gcps import ControlPoints
 from sar2map.pipeline.export.grid import Grid
 
 # These metadata domains describe the old file or the old position, not the data.
-STALE_DOMAINS = {"RPC", "GEOLOCATION", "IMAGE_STRUCTURE", "SUBDATASETS", "DERIVED_SUBDATASETS"}
+STALE_DOMAINS = {"RPC", "GEOLOCATION", "IMAGE_STRUCTURE", "SUBDATASETS", "DERIVED_SUBDATASETS", "ENVI"}
 NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
 
@@ -31,10 +31,7 @@ def write_vrt(
         for number, (pixel, xy) in enumerate(zip(position.pixels.tolist(), position.xy.tolist(), strict=True), 1):
             values = zip(("Id", "Pixel", "Line", "X", "Y"), map(repr, (number, *pixel, *xy)), strict=True)
             SubElement(listed, "GCP", dict(values))
-    _add_tags(root, {**metadata.tags(), **tags})
-    for domain in metadata.tag_namespaces():
-        if domain not in STALE_DOMAINS and not domain.startswith(("xml:", "json:")):
-            _add_tags(root, metadata.tags(ns=domain), domain=domain)
+    _add_tags(root, {**_domain_tags(metadata), **metadata.tags(), **tags})
     for band in pixels.indexes:
         _add_band(root, pixels, metadata, band)
     if has_mask_band(pixels):
@@ -45,6 +42,12 @@ def write_vrt(
 
 def has_mask_band(dataset: Any) -> bool:
     return dataset.mask_flag_enums[0] == [MaskFlags.per_dataset]
+
+
+def _domain_tags(dataset: Any) -> dict[str, str]:
+    """As DOMAIN.KEY: GDAL's COG driver keeps either other domains or the bands' tags, but not both."""
+    domains = [name for name in dataset.tag_namespaces() if name not in STALE_DOMAINS and ":" not in name]
+    return {f"{domain}.{key}": text for domain in domains for key, text in dataset.tags(ns=domain).items()}
 
 
 def _add_band(root: Element, pixels: Any, metadata: Any, band: int) -> None:
@@ -76,8 +79,8 @@ def _add_source(band_element: Element, pixels: Any, band: str) -> None:
     SubElement(source, "SourceBand").text = band
 
 
-def _add_tags(parent: Element, tags: dict[str, str], **attributes: str) -> None:
+def _add_tags(parent: Element, tags: dict[str, str]) -> None:
     if tags:
-        element = SubElement(parent, "Metadata", attributes)
+        element = SubElement(parent, "Metadata")
         for key, text in tags.items():
             SubElement(element, "MDI", key=key).text = text
