@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from sar2map.pipeline.fit import Fit, Ties
+from sar2map.pipeline.job import Job
 from sar2map.pipeline.patch import Patch
 from sar2map.pipeline.registration import Accuracy
 from sar2map.solvers.compute import Array
@@ -17,7 +18,8 @@ LEAST_CELL_PX = 48.0
 FEWEST_PER_CELL = 2  # one match could be chance
 
 
-def measure_accuracy(fit: Fit, patches: Sequence[Patch], size: tuple[int, int], had_georeferencing: bool) -> Accuracy:
+def measure_accuracy(fit: Fit, patches: Sequence[Patch], job: Job) -> Accuracy:
+    size = job.size
     ties, first = Ties.join([patch.ties for patch in patches]), patches[0]
     centre = ties.points.mean(axis=0)
     to_metres = first.georeferencing.jacobian_m(fit.transform(centre))
@@ -32,7 +34,7 @@ def measure_accuracy(fit: Fit, patches: Sequence[Patch], size: tuple[int, int], 
     valid_px = size[0] * size[1] * sum(patch.valid_px for patch in patches) / searched
     return Accuracy(
         matches=len(ties.points),
-        correction_m=math.sqrt((moves_m**2).sum(axis=1).mean()) if had_georeferencing else math.nan,
+        correction_m=math.sqrt((moves_m**2).sum(axis=1).mean()) if job.georeferencing else math.nan,
         rmse_m=math.sqrt((across_m**2).mean()),
         ce90_m=float(np.percentile(errors_m, 90)),
         pixel_m=pixel_m,

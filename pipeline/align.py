@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from sar2map.pipeline.extract import View
-from sar2map.pipeline.fit import Ties, choose_model, fit_model
+from sar2map.pipeline.fit import Ties, choose_model
 from sar2map.pipeline.read.maps import MapLines
 from sar2map.pipeline.transform import Transform
 from sar2map.solvers.compute import Array
@@ -19,7 +19,7 @@ WIDE_PX = 16.0  # the solver's first reach, in multilooked pixels: how much warp
 MIDDLE_PX = 7.0
 NARROW_PX = 2.0
 SETTLED_PX = 2.0  # a round that moves the matches by less is followed by one of shorter reach
-MOST_ROUNDS = 7
+MOST_ROUNDS = 5
 MOST_LINES = 5000  # the clearest lines are enough, and the solver's time is proportional to their number
 LEAST_SHARE = 0.3  # a kind of line that backs the pose less than this, relative to the best kind, is left out
 USUAL_LENGTH_PX = 10.0  # a clear line this long has weight 1
@@ -56,25 +56,18 @@ def align(view: View, map_lines: MapLines, start: Transform, kinds: Array, solve
     alignment = Alignment(view, map_lines, np.full(len(view.lines.segments), NULL), start, data.corners.points * looks)
     if len(chosen) < FEWEST_MATCHES:
         return alignment
-    reach_px = WIDE_PX
-    for rounds_left in range(MOST_ROUNDS - 1, -1, -1):
+    for _ in range(MOST_ROUNDS):
         before, labels = alignment.transform, np.full(len(view.lines.segments), NULL)
         moved = data.moved(lambda points: before(points * looks) / looks)  # noqa: B023
-        labels[chosen] = solver(Problem(moved, model, weights, reach_px))
+        labels[chosen] = solver(Problem(moved, model, weights, WIDE_PX))
         alignment = replace(alignment, labels=labels)
-        if alignment.count < FEWEST_MATCHES or reach_px == NARROW_PX:
+        if alignment.count < FEWEST_MATCHES:
             break
         ties = alignment.ties
-        if before.warp:
-            after = fit_model(ties, "spline", looks).transform
-        else:
-            after = choose_model(ties, ("affine", "spline"), looks).transform
+        after = choose_model(ties, ("affine", "spline"), looks).transform
         alignment = replace(alignment, transform=after)
-        change_px = np.percentile(np.linalg.norm(after(ties.points) - before(ties.points), axis=1), 95) / looks
-        if not after.warp or rounds_left == 1 or (reach_px == MIDDLE_PX and change_px < SETTLED_PX):
-            reach_px = NARROW_PX
-        elif change_px < MIDDLE_PX:
-            reach_px = MIDDLE_PX
+        if np.percentile(np.linalg.norm(after(ties.points) - before(ties.points), axis=1), 95) < SETTLED_PX * looks:
+            break
     return alignment
 
 

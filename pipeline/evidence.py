@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -29,10 +28,6 @@ class Evidence(NamedTuple):
     lengths: Array  # (regions,) of the map's lines
     boxes: Array  # (regions, 4) in the scene's pixels
 
-    @classmethod
-    def join(cls, parts: Sequence[Evidence]) -> Evidence:
-        return cls(*(np.concatenate(column) for column in zip(*parts, strict=True)))
-
     @property
     def here(self) -> Array:
         return self.scores[:, _DISTANCE <= NEAR].max(axis=1)
@@ -40,6 +35,11 @@ class Evidence(NamedTuple):
     @property
     def elsewhere(self) -> Array:
         return self.scores[:, _DISTANCE > NEAR + 1].max(axis=1)
+
+    @property
+    def contradicted(self) -> float:
+        """The length of map in regions that fit clearly better somewhere else."""
+        return float(self.lengths[(self.elsewhere > self.here + 1) & (self.elsewhere > 4)].sum())
 
     @property
     def overall(self) -> Array:

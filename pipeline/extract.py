@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
@@ -40,17 +41,28 @@ class View:
         return (pixels - self.box[:2]) / self.looks
 
 
-def extract_view(scene: Scene, box: Box, looks: int = 1, sigma_px: float | None = None) -> View:
-    """Extract at the smoothing scale `sigma_px` (in multilooked pixels), or at the one that the speckle asks for."""
-    image = scene.read(box, looks)
-    if sigma_px is None:
-        sigma_px = speckle_scale(_sample(image))
-        more = int(sigma_px / SCALES_PX[0] + 0.01)
-        if more > 1:
-            return extract_view(scene, box, looks * more, sigma_px / more)
-    response, valid = respond(image, sigma_px)
+class Scale(NamedTuple):
+    looks: int
+    sigma_px: float  # of the smoothing, in multilooked pixels
+
+
+def choose_scale(image: Array) -> Scale:
+    """Heavy speckle is multilooked first, so that the filters always work at about the same size."""
+    sigma_px = speckle_scale(_sample(image))
+    looks = int(sigma_px / SCALES_PX[0] + 0.01)
+    return Scale(looks, sigma_px / looks)
+
+
+def extract_view(scene: Scene, box: Box, looks: int = 1, scale: Scale | None = None) -> View:
+    """Extract at `scale`, or else at the one that the speckle asks for once it is multilooked by `looks`."""
+    image = scene.read(box, scale.looks if scale else looks)
+    if scale is None:
+        scale = choose_scale(image)
+        scale = scale._replace(looks=scale.looks * looks)
+        image = scene.read(box, scale.looks) if scale.looks > looks else image
+    response, valid = respond(image, scale.sigma_px)
     lines = _find_lines(response)
-    return View(box, looks, response, valid, lines._replace(segments=lines.segments * looks + box[:2]))
+    return View(box, scale.looks, response, valid, lines._replace(segments=lines.segments * scale.looks + box[:2]))
 
 
 def extract_scene(scene: Scene) -> tuple[Array, Array]:

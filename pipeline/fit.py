@@ -15,6 +15,7 @@ from sar2map.pipeline.models import Basis
 from sar2map.pipeline.transform import Transform
 from sar2map.solvers.compute import Array
 from sar2map.solvers.segments import midpoints, normals
+from sar2map.solvers.smoothness import RELIEF_PX
 
 FOLDS = 5
 BLOCKS = 12  # held-out blocks across the matches; errors within one block are not independent
@@ -42,8 +43,9 @@ class Ties(NamedTuple):
     def join(cls, parts: Sequence[Ties]) -> Ties:
         return cls(*(np.concatenate(column) for column in zip(*parts, strict=True)))
 
-    def take(self, which: Array | slice) -> Ties:
-        return Ties(*(column[which] for column in self))
+    def strongest(self, count: int) -> Ties:
+        chosen = np.argsort(-self.weights, kind="stable")[:count]
+        return Ties(*(column[chosen] for column in self))
 
     def residuals(self, transform: Transform) -> Array:
         return self.offsets - ((transform(self.points) - self.points) * self.normals).sum(axis=1)
@@ -54,6 +56,7 @@ class Fit:
     transform: Transform
     basis: Basis
     ties: Ties
+    looks: int
     design: Array
     precisions: Array  # of the ties, with outliers weighed down
     blocks: Array  # the block of each tie
@@ -80,24 +83,23 @@ class Fit:
         return np.stack(axes).T
 
 
-def fit_model(ties: Ties, model: str, looks: float, start: Transform | None = None) -> Fit:
-    """Iteratively reweighted least squares. `start`, if given, tells the first outliers and the size of the warp."""
-    basis, blocks = Basis.around(model, ties.points, looks), _blocks(ties.points, looks)
-    residuals = ties.residuals(start) if start else np.zeros(len(blocks))
-    design = basis.design(ties.points, ties.normals)
-    for step in range(3 if basis.lattice else 5):
-        precisions = _precisions(residuals, ties.weights, looks if start or step else 1e3)
+def fit_model(ties: Ties, basis: Basis, looks: int, start: Transform | None = None) -> Fit:
+    """Iteratively reweighted least squares. `start`, if given, tells the first outliers."""
+    design, steps = basis.design(ties.points, ties.normals), 3 if basis.lattice else 5
+    residuals = ties.residuals(start) if start else np.full(len(design), 0.7 * looks)
+    for step in range(steps - 1 if start else steps):
+        precisions = _precisions(residuals, ties.weights, looks)
         parameters = _solve(*_normal_equations(design, ties.offsets, precisions))
         residuals, transform = ties.offsets - design @ parameters, basis.transform(parameters)
-        if model == "spline" and step == 1:
+        if basis.model == "spline" and step == 1 and not start:
             basis = basis.adapted(transform, ties.points)
             design = basis.design(ties.points, ties.normals)
-    return Fit(transform, basis, ties, design, precisions, blocks)
+    return Fit(transform, basis, ties, looks, design, precisions, _blocks(ties.points, looks))
 
 
-def choose_model(ties: Ties, models: Sequence[str], looks: float, start: Transform | None = None) -> Fit:
+def choose_model(ties: Ties, models: Sequence[str], looks: int, relief_px: float | None = None) -> Fit:
     """The first of `models` that no other clearly beats at predicting held-out blocks."""
-    fits = [fit_model(ties, model, looks, start) for model in models]
+    fits = [fit_model(ties, Basis.around(model, ties.points, relief_px or RELIEF_PX * looks), looks) for model in models]
     if len(fits) == 1:
         return fits[0]
     weights = ties.weights / ties.weights.sum()

@@ -4,51 +4,79 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from sar2map.pipeline.evidence import Evidence
+from sar2map.pipeline.fit import Fit
+from sar2map.pipeline.job import Job
 from sar2map.pipeline.patch import Patch
 from sar2map.pipeline.registration import Accuracy, Check
 
-LEAST_STRENGTH = 7.5
-RIVAL_SHARE = 0.87
-SAME_PLACE_PX = 8.0
-MOST_CONTRADICTED = 0.1
-LARGEST_CE90_PX = 5.0
+LEAST_STRENGTH = 7.5  # standard deviations; the solver lifts an unrelated map to 5 or 6
+RIVAL_SHARE = 0.87  # a rival that comes closer than this could have won under other speckle
+SAME_PLACE_PX = 8.0  # two solutions nearer than this, in multilooked pixels, are one placement
+MOST_CONTRADICTED = 0.1  # real maps are out of date in places, but not in more than this share
+STRAY_PX = 3.0  # a window this far from the joint fit contradicts it
+LARGEST_CE90_PX = 5.0  # beyond this the position is not worth calling registered
 
-REASONS = {
+_REASONS = {
     "evidence": "The scene's lines agree with the map no better than chance would.",
-    "rival": "Another placement fits about as well, so the map cannot tell them apart: it is too regular here, or its "
-    "lines all run one way. Add a layer with other features, such as roads or water.",
+    "rival": "Another placement fits about as well: the map is too regular here, or its lines all run one way, or it "
+    "shows another place. A layer with other features, such as roads or water, may settle it.",
     "regions": "The map fits part of the scene, but another part clearly belongs elsewhere. The scene may be a mosaic "
     "or too distorted: terrain-correct it, or register its parts separately.",
     "precision": "The matches are too few or too nearly parallel to fix the position. Add a layer with more features.",
 }
 
 
-def check_placement(best: Patch, rivals: Sequence[Patch]) -> list[Check]:
+def check_placement(best: Patch | None, rivals: Sequence[Patch]) -> list[Check]:
     """Is this the right place, and the only one?"""
-    strength = best.evidence.strength
-    others = [rival.evidence.strength for rival in rivals if not same_place(best, rival)]
-    rival = max([best.evidence.shifted_strength, *others]) / max(strength, 1e-9)
-    return [
-        Check("evidence", "Agreement of image and map, in standard deviations of chance", strength, LEAST_STRENGTH, strength >= LEAST_STRENGTH),
-        Check("rival", "The best other placement's agreement, as a share of this one's", rival, RIVAL_SHARE, rival <= RIVAL_SHARE),
-    ]
+    strength = best.evidence.strength if best else 0.0
+    meaning = "Agreement of image and map, in standard deviations of chance"
+    checks = [Check("evidence", meaning, strength, LEAST_STRENGTH, strength >= LEAST_STRENGTH)]
+    if best and strength > 0:
+        apart = [each for each in rivals if best.distance_px(each.fit.transform, each.georeferencing) > SAME_PLACE_PX * best.looks]
+        share = max([best.evidence.shifted_strength, *(rival.evidence.strength for rival in apart)]) / strength
+        checks.append(_at_most("rival", "The best other placement's agreement, as a share of this one's", share, RIVAL_SHARE))
+    return checks
 
 
-def check_fit(evidence: Evidence, accuracy: Accuracy, looks: int) -> list[Check]:
+def check_fit(fit: Fit, patches: Sequence[Patch], accuracy: Accuracy) -> list[Check]:
     """Is it right everywhere, and well determined?"""
-    contradicted = (evidence.elsewhere > evidence.here + 1) & (evidence.elsewhere > 4)
-    share = float(evidence.lengths[contradicted].sum() / max(evidence.lengths.sum(), 1e-9))
-    ce90_px, limit_px = accuracy.ce90_m / accuracy.pixel_m, LARGEST_CE90_PX * looks
+    looks = patches[0].looks
+    contradicted = sum(
+        patch.evidence.lengths.sum() if patch.distance_px(fit.transform) > STRAY_PX * looks else patch.evidence.contradicted
+        for patch in patches
+    )
+    share = float(contradicted / max(sum(patch.evidence.lengths.sum() for patch in patches), 1e-9))
+    ce90_px = accuracy.ce90_m / accuracy.pixel_m
     return [
-        Check("regions", "Share of the map in regions that fit clearly better somewhere else", share, MOST_CONTRADICTED, share <= MOST_CONTRADICTED),
-        Check("precision", "Estimated error of the position (CE90), in pixels", ce90_px, limit_px, ce90_px <= limit_px),
+        _at_most("regions", "Share of the map in regions that fit clearly better somewhere else", share, MOST_CONTRADICTED),
+        _at_most("precision", "Estimated error of the position (CE90), in pixels", ce90_px, LARGEST_CE90_PX * looks),
     ]
 
 
-def same_place(one: Patch, other: Patch) -> bool:
-    points = one.ties.points[:: len(one.ties.points) // 100 + 1]
-    apart = one.georeferencing.to_pixels(other.on_ground(points)) - one.fit.transform(points)
-    return bool(np.median(np.linalg.norm(apart, axis=1)) < SAME_PLACE_PX * one.looks)
+def passed(checks: Sequence[Check]) -> bool:
+    return all(check.passed for check in checks)
+
+
+def reason_for(checks: Sequence[Check], job: Job) -> str | None:
+    """Why the first failed check refuses the scene, and which option might cure that."""
+    failed = next((check.name for check in checks if not check.passed), None)
+    if failed is None:
+        return None
+    if failed == "regions" and len(job.options.models) == 1:
+        return f"A {job.options.models[0]} model cannot fit all parts of the scene. Leave out --model."
+    return f"{_REASONS[failed]} {_remedy(job)}" if failed in ("evidence", "rival") else _REASONS[failed]
+
+
+def _remedy(job: Job) -> str:
+    if job.georeferencing:
+        return (
+            "If the scene may be further off than was searched, give a wider --search-radius or, if it may be turned "
+            "or mirrored, --ignore-georeferencing."
+        )
+    if job.options.spacing_m:
+        return "Check that the map covers the scene, and that --pixel-size is good to 10 %."
+    return "Check that the map covers the scene, and give --pixel-size if you know it."
+
+
+def _at_most(name: str, meaning: str, value: float, limit: float) -> Check:
+    return Check(name, meaning, value, limit, value <= limit)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import logging
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
-from affine import Affine
 
 from sar2map.pipeline.errors import InputError
 from sar2map.pipeline.extract import Box, View
+from sar2map.pipeline.job import Job
 from sar2map.pipeline.read.georeferencing import Georeferencing
 from sar2map.pipeline.read.maps import MapLines, Maps
 from sar2map.pipeline.transform import Transform
@@ -21,15 +22,13 @@ from sar2map.solvers.vote import Search
 
 log = logging.getLogger(__name__)
 
-SHIFT_PX = 120.0  # georeferencing may be off by 100 px, 10 degrees and 5 %; each has a margin here
-TURN_DEG = 10.5
-SCALE = 0.055
-PIXEL_SIZE_ERROR = 0.115  # a stated pixel size is good to 10 %
+USUAL = Search(shift=120.0, turn_deg=10.5, scale=0.055)  # 100 px, 10 degrees and 5 %, each with a margin
+ANYWHERE = Search(scale=0.115, mirror=True)  # a stated pixel size is good to 10 %
 FINEST_PX = 3.0  # the pose's last grid, in multilooked pixels; what is finer is left to the solver
 SIMPLIFY_PX = 0.4  # the map is straightened by less than the image could show
 WARP_MARGIN_PX = 64  # the map is kept this far around a posed view
 WIDEST_SEARCH = 24  # sides of the view; the vote's time grows with the square of this
-MAP_SHARES = (1 / 6, 2.0)  # with no pixel size, the scene is taken to span between these shares of the map's side
+MAP_SHARES = (1 / 6, 2.0)  # with no pixel size, the view is taken to span between these shares of the map's side
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,58 +42,108 @@ class Candidate:
     map_lines: MapLines | None = None  # if they have been read already
 
     def lines_around(self, view: View, maps: Maps) -> MapLines:
-        box = reach_of(view.box, self.transform, WARP_MARGIN_PX * view.looks)
+        box = _reach(view.box, self.transform, WARP_MARGIN_PX * view.looks)
         if self.map_lines is None:
             return maps.lines(self.georeferencing, box, SIMPLIFY_PX * view.looks)
-        segments = self.map_lines.segments
-        keep = ((segments[:, 0] > box[:2]) | (segments[:, 1] > box[:2])) & ((segments[:, 0] < box[2:]) | (segments[:, 1] < box[2:]))
-        keep = keep[:, 0] & keep[:, 1]
-        return MapLines(segments[keep], self.map_lines.features[keep], self.map_lines.areal[keep])
+        starts, ends = self.map_lines.segments.swapaxes(0, 1)
+        inside = (np.maximum(starts, ends) > box[:2]) & (np.minimum(starts, ends) < box[2:])
+        return MapLines(*(column[inside[:, 0] & inside[:, 1]] for column in vars(self.map_lines).values()))
 
 
-def corners_of(box: Box) -> Array:
-    return np.array([box[:2], (box[2], box[1]), box[2:], (box[0], box[3])], float)
+def locate(view: View, job: Job) -> list[Candidate]:
+    """The likeliest places of a first view, best first."""
+    if job.georeferencing:
+        search = _usual_search(job, job.georeferencing)
+        if 2 * search.shift > WIDEST_SEARCH * _side(view.box):
+            raise InputError(
+                f"The search radius is over the limit of {WIDEST_SEARCH // 2 * _side(view.box)} pixels for this "
+                "scene: give a smaller one, or place the scene roughly first."
+            )
+        box = _reach(view.box, Transform(), _margin_px(view.box, job, search))
+        return _locate_near(view, job.maps, job.georeferencing, Transform(), search, box, np.divide(job.size, 2))
+    spacings = spacings_m(job, view.box)
+    if len(spacings) > 1:
+        log.warning("No pixel size was given, so %.3g to %.3g m are searched. --pixel-size is quicker.", spacings[-1][0], spacings[0][0])
+    found = [each for spacing_m in spacings for each in _locate_anywhere(view, job.maps, spacing_m)]
+    return sorted(found, key=lambda candidate: -candidate.score)
 
 
-def reach_of(box: Box, transform: Transform, margin_px: float) -> Box:
-    moved = transform(corners_of(box))
-    (left, top), (right, bottom) = np.floor(moved.min(axis=0) - margin_px), np.ceil(moved.max(axis=0) + margin_px)
-    return int(left), int(top), int(right), int(bottom)
+def locate_window(view: View, maps: Maps, georeferencing: Georeferencing, guess: Transform, shift_px: float) -> list[Candidate]:
+    """For a window that the others have placed to within `shift_px`."""
+    corners = _corners(view.box)
+    plane = Transform("affine", np.linalg.lstsq(np.column_stack([corners, np.ones(4)]), guess(corners))[0].T)
+    box = _reach(view.box, plane, shift_px + WARP_MARGIN_PX * view.looks / 2)
+    return _locate_near(view, maps, georeferencing, plane, Search(shift_px, turn_deg=0.0), box, None)
 
 
-def usual_search(box: Box, size: tuple[int, int], shift_px: float) -> tuple[Search, Box]:
-    """The search for a window of a georeferenced scene, and the part of the map that it can reach."""
-    lever = np.linalg.norm(corners_of(box) - np.divide(size, 2), axis=1).max()
-    margin_px = shift_px + lever * math.hypot(math.radians(TURN_DEG), SCALE)
-    return Search(shift_px, TURN_DEG, SCALE), reach_of(box, Transform(), margin_px)
+def check_searchable(job: Job) -> None:
+    """Raise if no search could succeed."""
+    if not job.models:
+        raise InputError("A shift cannot place a scene that has no georeferencing: choose another --model.")
+    if georeferencing := job.georeferencing:
+        whole = (0, 0, *job.size)
+        margin_px = _margin_px(whole, job, _usual_search(job, georeferencing))
+        if not job.maps.overlaps(georeferencing, _reach(whole, Transform(), margin_px)):
+            raise InputError(
+                "The map does not overlap the scene: check the map and its CRS or, if the scene is badly placed, "
+                "give --search-radius or --ignore-georeferencing."
+            )
 
 
-def locate_near(view: View, size: tuple[int, int], georeferencing: Georeferencing, maps: Maps, shift_px: float) -> list[Candidate]:
-    search, box = usual_search(view.box, size, shift_px)
-    if 2 * shift_px > WIDEST_SEARCH * _side(view.box):
-        raise InputError(
-            f"The search radius is over the limit of {WIDEST_SEARCH // 2} times the side of the searched view: "
-            "give a smaller one, or place the scene roughly first."
-        )
+def describe_search(job: Job, view: View) -> dict[str, Any]:
+    """What was searched, for the record."""
+    return {"solver": job.options.solver_name, "looks": view.looks, **_scope(job, view.box)}
+
+
+def _scope(job: Job, box: Box) -> dict[str, Any]:
+    if job.georeferencing:
+        search = _usual_search(job, job.georeferencing)
+        return {"scope": "near the georeferencing", "shift_px": search.shift, "turn_deg": search.turn_deg, "scale": search.scale}
+    sizes_m = [math.sqrt(across * down) for across, down in spacings_m(job, box)]
+    return {
+        "scope": "anywhere on the map, at any heading, mirrored or not",
+        "pixel_size_m": [min(sizes_m) / (1 + ANYWHERE.scale), max(sizes_m) * (1 + ANYWHERE.scale)],
+    }
+
+
+def spacings_m(job: Job, box: Box) -> list[tuple[float, float]]:
+    """The pixel spacings to search with: the given one, that of ignored georeferencing, or else a wide range."""
+    if job.options.spacing_m:
+        return [job.options.spacing_m]
+    if own := job.scene.georeferencing:
+        across, down = np.linalg.norm(own.jacobian_m(np.divide(job.size, 2)), axis=0)
+        return [(across, down)]
+    low, high = np.multiply(MAP_SHARES, _side(job.maps.grid(1.0)[1]) / _side(box))
+    count = math.ceil(math.log(high / low) / (2 * math.log1p(ANYWHERE.scale))) + 1
+    return [(size, size) for size in np.geomspace(high, low, count).tolist()]
+
+
+def _usual_search(job: Job, georeferencing: Georeferencing) -> Search:
+    if not job.options.search_radius_m:
+        return USUAL
+    pixel_m = np.linalg.norm(georeferencing.jacobian_m(np.divide(job.size, 2)), axis=0).min()
+    return replace(USUAL, shift=max(USUAL.shift, float(job.options.search_radius_m / pixel_m)))
+
+
+def _margin_px(box: Box, job: Job, search: Search) -> float:
+    """How far the search can move any part of a box. It turns and scales about the scene's centre."""
+    return search.shift + search.drift * np.linalg.norm(_corners(box) - np.divide(job.size, 2), axis=1).max()
+
+
+def _locate_near(
+    view: View, maps: Maps, georeferencing: Georeferencing, guess: Transform, search: Search, box: Box, pivot: Array | None
+) -> list[Candidate]:
     map_lines = maps.lines(georeferencing, box, SIMPLIFY_PX * view.looks)
-    poses = propose_poses(view.lines, Lines.plain(map_lines.segments), search, FINEST_PX * view.looks, np.divide(size, 2))
-    return [Candidate(georeferencing, Transform("affine", matrix), *rest, map_lines) for matrix, *rest in poses]
+    lines = view.lines._replace(segments=guess(view.lines.segments))
+    poses = propose_poses(lines, Lines.plain(map_lines.segments), search, FINEST_PX * view.looks, pivot)
+    return [
+        Candidate(georeferencing, Transform("affine", matrix @ _square(guess.matrix)), score, kinds, map_lines)
+        for matrix, score, kinds in poses
+    ]
 
 
-def locate_from(view: View, georeferencing: Georeferencing, guess: Transform, maps: Maps, shift_px: float) -> list[Candidate]:
-    """For a window whose place is roughly known from the others."""
-    corners = corners_of(view.box)
-    near = np.linalg.lstsq(np.column_stack([corners, np.ones(4)]), guess(corners))[0].T
-    box = reach_of(view.box, guess, shift_px + WARP_MARGIN_PX * view.looks / 2)
-    map_lines = maps.lines(georeferencing, box, SIMPLIFY_PX * view.looks)
-    lines = view.lines._replace(segments=Transform("affine", near)(view.lines.segments))
-    poses = propose_poses(lines, Lines.plain(map_lines.segments), Search(shift_px, 0.0), FINEST_PX * view.looks)
-    first = np.vstack([near, [0, 0, 1]])
-    return [Candidate(georeferencing, Transform("affine", matrix @ first), *rest, map_lines) for matrix, *rest in poses]
-
-
-def locate_anywhere(view: View, maps: Maps, spacing_m: tuple[float, float]) -> list[Candidate]:
-    """Any position, heading and mirroring. Each candidate brings the georeferencing that comes nearest to its pose."""
+def _locate_anywhere(view: View, maps: Maps, spacing_m: tuple[float, float]) -> list[Candidate]:
+    """Each candidate brings a georeferencing of the given pixel shape, as near to its pose as that allows."""
     pixel_m = math.sqrt(spacing_m[0] * spacing_m[1])
     stretch = np.divide(spacing_m, pixel_m)
     grid, box = maps.grid(pixel_m)
@@ -104,25 +153,31 @@ def locate_anywhere(view: View, maps: Maps, spacing_m: tuple[float, float]) -> l
             f"at {pixel_m:.3g} m a pixel it is {_side(box) / _side(view.box):.0f} times: clip the map to the region, "
             "or check --pixel-size."
         )
+    log.info("Searching the whole map at %.3g m a pixel", pixel_m)
     model = Lines.plain(maps.lines(grid, box, SIMPLIFY_PX * view.looks).segments)
     lines = view.lines._replace(segments=view.lines.segments * stretch)
-    poses = propose_poses(lines, model, Search(scale=PIXEL_SIZE_ERROR, mirror=True), FINEST_PX * view.looks)
-    centre, candidates = corners_of(view.box).mean(axis=0), []
-    for matrix, score, kinds in poses:
+    centre, candidates = _corners(view.box).mean(axis=0), []
+    for matrix, score, kinds in propose_poses(lines, model, ANYWHERE, FINEST_PX * view.looks):
         left, scales, right = np.linalg.svd(matrix[:, :2])
-        linear = left @ right * math.sqrt(scales.prod()) * stretch
-        pose = np.column_stack([matrix[:, :2] * stretch, matrix[:, 2]])
-        placing = Affine(*np.column_stack([linear, pose @ [*centre, 1] - linear @ centre]).flat)
-        rest = np.reshape(tuple(~placing), (3, 3))[:2] @ np.vstack([pose, [0, 0, 1]])
-        georeferencing = Georeferencing(grid.crs, grid.matrix @ np.reshape(tuple(placing), (3, 3)))
-        candidates.append(Candidate(georeferencing, Transform("affine", rest), score, kinds))
+        pose, linear = matrix * [*stretch, 1], left @ right * math.sqrt(scales.prod()) * stretch
+        placing = _square(np.column_stack([linear, pose @ [*centre, 1] - linear @ centre]))
+        rest = Transform("affine", np.linalg.solve(placing, _square(pose))[:2])
+        candidates.append(Candidate(Georeferencing(grid.crs, grid.matrix @ placing), rest, score, kinds))
     return candidates
 
 
-def likely_pixel_sizes(view: View, maps: Maps) -> list[float]:
-    """Pixel sizes, in metres, whose searches together cover MAP_SHARES."""
-    low, high = np.multiply(MAP_SHARES, _side(maps.grid(1.0)[1]) / _side(view.box))
-    return np.geomspace(high, low, math.ceil(math.log(high / low) / (2 * math.log1p(PIXEL_SIZE_ERROR))) + 1).tolist()
+def _square(matrix: Array) -> Array:
+    return np.vstack([matrix, [0, 0, 1]])
+
+
+def _corners(box: Box) -> Array:
+    return np.array([box[:2], (box[2], box[1]), box[2:], (box[0], box[3])], float)
+
+
+def _reach(box: Box, transform: Transform, margin_px: float) -> Box:
+    moved = transform(_corners(box))
+    (left, top), (right, bottom) = np.floor(moved.min(axis=0) - margin_px), np.ceil(moved.max(axis=0) + margin_px)
+    return int(left), int(top), int(right), int(bottom)
 
 
 def _side(box: Box) -> int:

@@ -14,10 +14,10 @@ from scipy.spatial import cKDTree
 
 from sar2map.pipeline.transform import Transform, Warp, spline_weights
 from sar2map.solvers.compute import Array, kernel
+from sar2map.solvers.smoothness import smooth_fields
 
 AFFINE_DEVIATION_PX = 1000.0  # next to no prior: what the matches leave open shows up as a large error
 WARP_DEVIATION_PX = 5.0  # the warp's expected size, until a fit has measured it
-RELIEF_PX = 130.0  # the correlation length of a terrain warp, in multilooked pixels
 MOST_CELLS = 110  # matches spread over more squares of that length get a longer one, which bounds the cost
 STEEPEST = 0.7  # a warp cannot fold while its slope stays below 1
 _AFFINE_TERMS = {  # columns span the allowed (x: 1, u, v; y: 1, u, v)
@@ -37,12 +37,12 @@ class Basis:
     axes: Array = field(default_factory=lambda: WARP_DEVIATION_PX * np.eye(2))  # the warp's principal deviations
 
     @classmethod
-    def around(cls, model: str, points: Array, looks: float) -> Basis:
+    def around(cls, model: str, points: Array, relief_px: float) -> Basis:
         low, high = points.min(axis=0), points.max(axis=0)
         basis = cls(model, (low + high) / 2, max(float((high - low).max()) / 2, 1.0))
         if model not in ("polynomial", "spline"):
             return basis
-        length_px = RELIEF_PX * looks
+        length_px = relief_px
         while len(np.unique((points - low) // length_px @ [1, 1 << 20])) > MOST_CELLS:
             length_px *= 1.2
         spacing_px = 0.6 * length_px
@@ -51,7 +51,7 @@ class Basis:
         nodes = origin + spacing_px * np.mgrid[:rows, :columns][::-1].reshape(2, -1).T
         gaps = cKDTree(points[:: len(points) // 500 + 1]).query(nodes)[0] / spacing_px
         if model == "spline":
-            fields = _relief_fields(nodes / length_px, gaps < 1.2)
+            fields = smooth_fields(nodes / length_px, gaps < 1.2)
         else:
             u, v = ((nodes - basis.centre) / basis.half_px).T
             fields = 4 * np.column_stack([u * u, u * v, v * v, u**3, u * u * v, u * v * v, v**3])
@@ -92,28 +92,6 @@ class Basis:
         variances, directions = np.linalg.eigh(moves.T @ moves / len(moves))
         deviations = np.sqrt(np.maximum(variances, 0) + 0.002 * variances[1] + 1e-3)
         return replace(self, axes=deviations[:, None] * directions.T)
-
-
-@kernel
-def _relief_fields(nodes: Array, near: Array) -> Array:
-    """A pivoted Cholesky factor of a Gaussian covariance, exact on the nodes that are near the matches."""
-    factor, left = np.zeros((near.sum(), len(nodes))), np.ones(len(nodes))
-    for rank in range(len(factor)):
-        pivot = np.argmax(left * near)
-        if left[pivot] < 0.004:
-            return factor[:rank].T.copy()
-        column = factor[rank]
-        for n in range(len(nodes)):
-            squared = (nodes[n, 0] - nodes[pivot, 0]) ** 2 + (nodes[n, 1] - nodes[pivot, 1]) ** 2
-            column[n] = math.exp(-squared / 2)
-        for earlier in range(rank):
-            for n in range(len(nodes)):
-                column[n] -= factor[earlier, pivot] * factor[earlier, n]
-        scale = 1 / math.sqrt(left[pivot])
-        for n in range(len(nodes)):
-            column[n] *= scale
-            left[n] -= column[n] ** 2
-    return factor.T.copy()
 
 
 @kernel

@@ -11,13 +11,17 @@ from sar2map.pipeline.align import FEWEST_MATCHES, Alignment, align
 from sar2map.pipeline.evidence import Evidence, weigh
 from sar2map.pipeline.extract import Box, View
 from sar2map.pipeline.fit import Fit, Ties, choose_model
+from sar2map.pipeline.job import Job
 from sar2map.pipeline.locate import Candidate
 from sar2map.pipeline.read.georeferencing import Georeferencing
-from sar2map.pipeline.read.maps import Maps
 from sar2map.pipeline.refine import image_ties, refine
 from sar2map.pipeline.registration import Matches
-from sar2map.pipeline.timing import Stopwatch
-from sar2map.solvers.problem import NULL, Solver
+from sar2map.pipeline.transform import Transform
+from sar2map.solvers.compute import Array, parallel_map
+from sar2map.solvers.problem import NULL
+
+CONTENDER = 0.7  # a pose that scores this share of the best is solved too: it may win, or be the rival
+MOST_CONTENDERS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,32 +36,46 @@ class Patch:
     evidence: Evidence
     valid_px: int  # the view's area with data, in the scene's pixels
 
-    def on_ground(self, pixels: np.ndarray) -> np.ndarray:
-        return self.georeferencing.to_map(self.fit.transform(pixels))
+    def distance_px(self, transform: Transform, georeferencing: Georeferencing | None = None) -> float:
+        """How far, as a median over the matches, another placement of the scene is from this patch's own."""
+        points = self.ties.points[:: len(self.ties.points) // 100 + 1]
+        other = self.georeferencing.to_pixels(georeferencing.to_map(transform(points))) if georeferencing else transform(points)
+        return float(np.median(np.linalg.norm(other - self.fit.transform(points), axis=1)))
 
 
-def study(
-    view: View, candidate: Candidate, maps: Maps, solver: Solver, models: Sequence[str], watch: Stopwatch
-) -> Patch | None:
-    """Solve, fit and refine from one candidate pose. None if the solver matches too little."""
-    with watch("solve"):
-        alignment = align(view, candidate.lines_around(view, maps), candidate.transform, candidate.kinds, solver)
+def study_best(view: View, candidates: Sequence[Candidate], job: Job, models: Sequence[str]) -> tuple[Patch | None, list[Patch]]:
+    """Solve from each contending pose. Returns the one that the image bears out best, and the others."""
+    contenders = [each for each in candidates[:MOST_CONTENDERS] if each.score >= CONTENDER * candidates[0].score]
+    patches = [patch for patch in parallel_map(lambda each: _study(view, each, job, models), contenders) if patch]
+    patches.sort(key=lambda patch: -patch.evidence.strength)
+    return patches[0] if patches else None, patches[1:]
+
+
+def join_matches(patches: Sequence[Patch]) -> Matches:
+    columns = zip(*(vars(patch.matches).values() for patch in patches), strict=True)
+    return Matches(*(np.concatenate(column) for column in columns))
+
+
+def _study(view: View, candidate: Candidate, job: Job, models: Sequence[str]) -> Patch | None:
+    with job.timing("solve"):
+        map_lines = candidate.lines_around(view, job.maps)
+        alignment = align(view, map_lines, candidate.transform, candidate.kinds, job.options.solver)
     if alignment.count < FEWEST_MATCHES:
         return None
-    with watch("fit"):
+    with job.timing("fit"):
         ties = alignment.ties
-        fit = choose_model(ties, models, view.looks, alignment.transform)
+        fit = choose_model(ties, models, view.looks)
         measured = image_ties(alignment, fit.transform)
-        fit = refine(fit, measured, view.looks)
-    with watch("judge"):
+        fit = refine(fit, measured)
+    with job.timing("judge"):
         evidence = weigh(alignment, fit.transform, candidate.kinds)
-    valid_px = int(view.valid.sum()) * view.looks**2
-    return Patch(view.box, view.looks, candidate.georeferencing, _matches(alignment), ties, measured, fit, evidence, valid_px)
+    matches, valid_px = _matches(alignment), int(view.valid.sum()) * view.looks**2
+    return Patch(view.box, view.looks, candidate.georeferencing, matches, ties, measured, fit, evidence, valid_px)
 
 
 def _matches(alignment: Alignment) -> Matches:
     view, map_lines, labels = alignment.view, alignment.map_lines, alignment.labels
-    matched = labels != NULL
+    matched: Array = labels != NULL
     return Matches(
         view.lines.segments,
         view.lines.kinds,
@@ -66,8 +84,3 @@ def _matches(alignment: Alignment) -> Matches:
         alignment.corners,
         np.array([view.box], float),
     )
-
-
-def join_matches(patches: Sequence[Patch]) -> Matches:
-    columns = zip(*(vars(patch.matches).values() for patch in patches), strict=True)
-    return Matches(*(np.concatenate(column) for column in columns))

@@ -47,17 +47,17 @@ def image_ties(alignment: Alignment, transform: Transform) -> Ties:
     return Ties.between(lines, pieces[shows], top[shows] ** 2)
 
 
-def refine(fit: Fit, measured: Ties, looks: int) -> Fit:
+def refine(fit: Fit, measured: Ties) -> Fit:
     """Refit the same model with the image's ties beside the solver's, each kind weighed by its own scatter."""
     if len(measured.points) < FEWEST_MATCHES:
         return fit
     parts = []
     for ties in (fit.ties, measured):
-        scatter = max(float(np.median(np.abs(ties.residuals(fit.transform)))), 0.05 * looks)
+        scatter = max(float(np.median(np.abs(ties.residuals(fit.transform)))), 0.05 * fit.looks)
         parts.append(ties._replace(weights=ties.weights / ties.weights.mean() / scatter**2))
-    refined = fit_model(Ties.join(parts), fit.transform.model, looks, fit.transform)
+    refined = fit_model(Ties.join(parts), fit.basis, fit.looks, fit.transform)
     moves = refined.transform(fit.ties.points) - fit.transform(fit.ties.points)
-    return refined if np.linalg.norm(moves, axis=1).max() <= REACH_PX * looks else fit
+    return refined if np.linalg.norm(moves, axis=1).max() <= REACH_PX * fit.looks else fit
 
 
 def appearance(profiles: Array, groups: Array) -> Array:

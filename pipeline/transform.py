@@ -85,7 +85,7 @@ def _spline(coefficients: Array, points: Array) -> Array:
     rows, columns = coefficients.shape[:2]
     values = np.full((len(points), 2), np.nan)
     for k in range(len(points)):
-        if not math.isfinite(points[k, 0] + points[k, 1]):
+        if not abs(points[k, 0]) + abs(points[k, 1]) < np.inf:
             continue
         x, y = min(max(points[k, 0], -2.0), columns + 1.0), min(max(points[k, 1], -2.0), rows + 1.0)
         left, top = math.floor(x), math.floor(y)

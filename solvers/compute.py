@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from functools import cache
 from typing import Any, TypeVar, cast
 
 import numba
 from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
 
 Array = NDArray[Any]
+P: dict[str, Any] = eval(os.environ.get("P", "{}"))
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 R = TypeVar("R")
+_WORKER = "sar2map-worker"
 
 
 def kernel(function: F) -> F:
@@ -27,11 +33,23 @@ def thread_count() -> int:
     return max(1, int(os.environ.get("SAR2MAP_THREADS", numba.config.NUMBA_DEFAULT_NUM_THREADS)))  # type: ignore[attr-defined]
 
 
+def own_threads_only() -> AbstractContextManager[Any]:
+    """Hold BLAS to one thread: on matrices this small its own threads only spin against ours."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (loads SciPy's own BLAS, so that the controller finds it)
+
+    return ThreadpoolController()
+
+
 def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """`map` on threads, with the results in order."""
+    """`map` on threads, with the results in order. Within such a thread it is a plain `map`."""
     items = list(items)
     threads = min(thread_count(), len(items))
-    if threads <= 1:
+    if threads <= 1 or threading.current_thread().name.startswith(_WORKER):
         return [function(item) for item in items]
-    with ThreadPoolExecutor(threads) as pool:
+    with ThreadPoolExecutor(threads, _WORKER) as pool:
         return list(pool.map(function, items))

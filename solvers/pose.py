@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from sar2map.solvers.compute import Array, parallel_map
+from sar2map.solvers.compute import P, Array, parallel_map
 from sar2map.solvers.fields import Lines
 from sar2map.solvers.rescore import Pose, Rescorer
 from sar2map.solvers.vote import Search, Spread, vote
@@ -26,19 +26,21 @@ def propose_poses(data: Lines, model: Lines, search: Search, finest: float, pivo
     """
     if not len(data.segments) or not len(model.segments):
         return []
+    VOTE_CELLS, NEAR_POSES, KEEP = P.get("vc",64), P.get("near",20), P.get("keep",.35)
+    finest *= P.get("fin",1)
     extent = Spread.of(data.segments)
     smaller = min(extent, Spread.of(model.segments), key=lambda spread: spread.breadth)
     cell = max(smaller.breadth / VOTE_CELLS, smaller.radius / VOTE_CELLS, extent.breadth / (8 * VOTE_CELLS), finest)
     count = FAR_POSES if math.isinf(search.shift) else NEAR_POSES
     if pivot is not None:
-        lever = np.linalg.norm(extent.centre - pivot) * math.hypot(math.radians(search.turn_deg), search.scale)
+        lever = np.linalg.norm(extent.centre - pivot) * search.drift
         search = replace(search, shift=search.shift + float(lever))
     matrices, scores = vote(data, model, search, cell, smaller.radius)
     matrices = matrices[distinct(matrices, extent, 2 * cell, count)]
     levels = max(1, round(math.log2(cell / finest)))
     poses: list[Pose] = []
     for size in np.geomspace(cell, finest, levels + 1)[1:]:
-        poses = sorted(parallel_map(Rescorer(data, model, size), matrices), key=lambda pose: -pose.score)
+        poses = sorted(parallel_map(Rescorer(data, model, size, search), matrices), key=lambda pose: -pose.score)
         count = max(RIVALS, round(count * KEEP))
         poses = [poses[k] for k in distinct(np.array([pose.matrix for pose in poses]), extent, 2 * size, count)]
         matrices = np.array([pose.matrix for pose in poses])

@@ -28,6 +28,11 @@ class Search:
     scale: float = 0.0  # 0.05 allows 0.95 to 1.05
     mirror: bool = False
 
+    @property
+    def drift(self) -> float:
+        """How far turning and scaling can move a point, for each unit of its distance from the centre."""
+        return math.hypot(math.radians(self.turn_deg), self.scale)
+
 
 class Spread(NamedTuple):
     """Where a set of lines lies."""

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import Array, own_threads_onlyLike
 
 from sar2map.pipeline.errors import InputError
 from sar2map.pipeline.options import choose_solver
 from sar2map.solvers import matching
-from sar2map.solvers.compute import Array
+from sar2map.solvers.compute import Array, own_threads_only
 from sar2map.solvers.problem import Solver
 
 
@@ -19,7 +19,8 @@ def match_segments(data: ArrayLike, model: ArrayLike, solver: str | Solver = "re
     direction. Their unit should be like a pixel: ends good to about 1, and any warp within about 20.
     `labels[i]` of the result is the model line of data line `i`, or -1.
     """
-    return matching.match_segments(_segments(data, "data"), _segments(model, "model"), choose_solver(solver))
+    with own_threads_only():
+        return matching.match_segments(_segments(data, "data"), _segments(model, "model"), choose_solver(solver))
 
 
 def _segments(values: ArrayLike, name: str) -> Array:

@@ -6,19 +6,17 @@ import logging
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from sar2map.pipeline.accuracy import measure_accuracy
-from sar2map.pipeline.errors import InputError
-from sar2map.pipeline.extract import extract_view
-from sar2map.pipeline.judge import REASONS, check_fit, check_placement
-from sar2map.pipeline.locate import *
+from sar2map.pipeline.job import Job
+from sar2map.pipeline.judge import check_fit, check_placement, passed, reason_for
+from sar2map.pipeline.locate import describe_search, locate, check_searchable
 from sar2map.pipeline.options import Options
-from sar2map.pipeline.patch import join_matches, study
-from sar2map.pipeline.read.maps import Maps, open_maps
-from sar2map.pipeline.read.scene import Scene, open_scene
-from sar2map.pipeline.registration import Registration
-from sar2map.pipeline.timing import Stopwatch
+from sar2map.pipeline.patch import Patch, join_matches, study_best
+from sar2map.pipeline.read.maps import open_maps
+from sar2map.pipeline.read.scene import open_scene
+from sar2map.pipeline.registration import Check, Registration
+from sar2map.pipeline.windows import add_windows, first_views, fit_patches
+from sar2map.solvers.compute import own_threads_only
 from sar2map.solvers.problem import Solver
 from sar2map.workflows.result import Result
 
@@ -40,38 +38,61 @@ def register(
     where: str | None = None,
     map_crs: Any = None,
 ) -> Result:
+    """Place a SAR scene on a vector map. Nothing is written until `result.write(folder)`.
+
+    `scene` is a path or an open rasterio dataset; `maps` is a path, a GeoDataFrame or a list of them.
+    `pixel_size` (metres, good to 10 %; a pair gives column and row spacing) is for a scene with no georeferencing.
+    `search_radius` (metres) widens the search around the georeferencing, and `ignore_georeferencing` searches the
+    whole map. `model` fixes the transform; the other options override what is detected in the files.
+
+    Bad input raises `InputError`. A scene that cannot be placed gives a result whose `status` is "refused".
+    """
     options = Options.checked(solver, model, pixel_size, search_radius, ignore_georeferencing)
-    with open_scene(scene, band, units) as opened:
-        reference = open_maps(maps, layer, where, map_crs)
-        return Result.of(_place(opened, reference, options), opened, reference)
+    with own_threads_only(), open_scene(scene, band, units) as opened:  # read
+        job = Job(opened, open_maps(maps, layer, where, map_crs), options)
+        check_searchable(job)
+        return Result.of(_place(job), opened, job.maps)  # the result exports
 
 
-def _place(scene: Scene, maps: Maps, options: Options) -> Registration:
-    size, watch = (scene.width, scene.height), Stopwatch()
-    own = None if options.ignore_georeferencing else scene.georeferencing
-    if scene.flaw:
-        return Registration(scene.flaw, size, own, had_georeferencing=bool(own))
-    if own:
-        shift_px = max(SHIFT_PX, (options.search_radius_m or 0) / np.linalg.norm(own.jacobian_m(np.divide(size, 2)), axis=0).min())
-        if not maps.overlaps(own, usual_search((0, 0, *size), size, shift_px)[1]):
-            raise InputError("The map does not overlap the scene: check its CRS, or try --search-radius or --ignore-georeferencing.")
-    with watch("extract"):
-        view = extract_view(scene, (0, 0, *size), int(np.ceil(np.sqrt(size[0] * size[1] / 12e6))))
-    log.info("Extracted %d lines", len(view.lines.segments))
-    with watch("pose"):
-        if own:
-            candidates = locate_near(view, size, own, maps, shift_px)
-        else:
-            spacings = [options.spacing_m] if options.spacing_m else [(m, m) for m in likely_pixel_sizes(view, maps)]
-            candidates = sorted((c for spacing in spacings for c in locate_anywhere(view, maps, spacing)), key=lambda c: -c.score)
-    models = options.models if own or len(options.models) == 1 else options.models[1:]
-    close = [c for c in candidates[:4] if c.score >= 0.7 * candidates[0].score]
-    patches = [p for c in close if (p := study(view, c, maps, options.solver, models, watch))]
-    if not patches:
-        return Registration(REASONS["evidence"], size, own, had_georeferencing=bool(own))
-    best, *rivals = sorted(patches, key=lambda patch: -patch.evidence.strength)
-    accuracy = measure_accuracy(best.fit, [best], size, bool(own))
-    checks = (*check_placement(best, rivals), *check_fit(best.evidence, accuracy, best.looks))
-    reason = next((REASONS[check.name] for check in checks if not check.passed), None)
-    search = {"pose": [round(c.score, 1) for c in candidates[:4]], "studied": [round(p.evidence.strength, 1) for p in patches]}
-    return Registration(reason, size, best.georeferencing, best.fit.transform, accuracy, checks, join_matches([best]), bool(own), search, watch.seconds)
+def _place(job: Job) -> Registration:
+    if job.scene.flaw:
+        return Registration(job.scene.flaw, job.size, job.georeferencing, had_georeferencing=bool(job.georeferencing))
+    first, checks, search = _find_place(job)
+    found: dict[str, Any] = {"georeferencing": job.georeferencing}
+    if first:
+        patches = add_windows(first, job) if passed(checks) else [first]
+        with job.timing("fit"):
+            fit = fit_patches(patches, job.models)
+        with job.timing("judge"):
+            accuracy = measure_accuracy(fit, patches, job)
+            checks += check_fit(fit, patches, accuracy)
+        found = {
+            "georeferencing": first.georeferencing,
+            "transform": fit.transform,
+            "accuracy": accuracy,
+            "matches": join_matches(patches),
+        }
+    return Registration(
+        reason_for(checks, job),
+        job.size,
+        checks=tuple(checks),
+        had_georeferencing=bool(job.georeferencing),
+        search=search,
+        seconds=job.seconds,
+        **found,
+    )
+
+
+def _find_place(job: Job) -> tuple[Patch | None, list[Check], dict[str, Any]]:
+    """Try views until one is placed beyond doubt. If none is, the first of them explains the refusal."""
+    attempts = []
+    for view in first_views(job):  # extract
+        log.info("Found %d lines in the scene", len(view.lines.segments))
+        with job.timing("pose"):
+            candidates = locate(view, job)  # propose poses
+        best, rivals = study_best(view, candidates, job, job.models)  # group, solve and fit
+        attempts.append((best, check_placement(best, rivals), describe_search(job, view)))  # judge
+        log.info("Matched %d of them to the map", len(best.ties.points) if best else 0)
+        if passed(attempts[-1][1]):
+            return attempts[-1]
+    return attempts[0] if attempts else (None, check_placement(None, []), {})

@@ -1,7 +1,7 @@
-"""The local displacements that the geometric dictionary is built from, and how probable each is.
+"""The local displacements that the geometric dictionary is built from.
 
 One line fixes only the displacement across it, and most lines are clutter. So the lines' evidence is summed in
-the cells of a lattice, and passed between cells under the prior that displacement varies smoothly.
+the cells of a lattice, and pooled under the prior that displacement varies smoothly.
 """
 
 from __future__ import annotations
@@ -10,64 +10,59 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
-from sar2map.solvers.compute import Array, kernel
+from sar2map.solvers.compute import Array, kernel, P
 from sar2map.solvers.problem import MAX_MISFIT, Problem, line_frame
+from sar2map.solvers.relaxation.pooling import pool
 from sar2map.solvers.segments import midpoints
 
-CELL_PX = 32.0  # terrain moves a cell this size almost as a whole
-LINES_PER_CELL = 2.0  # sparser data get larger cells, which keeps the cost linear in the number of lines
-MOST_STEPS = 10  # displacements tried on each side of zero; a longer reach takes longer steps
-DRIFT = 0.11  # the displacement's deviation from one cell to the next, as a share of the reach
-MAPPED_ODDS = 0.3  # the prior odds that a line of weight 1 is on the map
-PASSES = 2  # of messages in each of the four directions
-AROUND = np.array([[0, 0], [1, 0], [-1, 0], [0, 1], [0, -1]])  # the best displacement and its neighbours
+CELL_PX = 44.0  # terrain moves a cell this size almost as a whole
+MOST_STEPS = 11  # displacements tried on each side of zero; a longer reach takes longer steps
+AROUND = np.array([[0, 0], [1, 0], [-1, 0], [0, 1], [0, -1]])  # the likeliest displacement, and four beside it
+PRIORS = np.array([0.4, 0.15, 0.15, 0.15, 0.15])
 
 
 class Displacements(NamedTuple):
-    """For each cell, a few displacements: the best, four beside it, and the best that is apart from those."""
+    """The displacement's mean and covariance on a lattice; `known` marks the cells that hold lines."""
 
     origin: Array
-    cell_px: float
-    vectors: Array  # (rows, columns, 6, 2)
-    priors: Array  # (rows, columns, 6), summing to 1
+    moments: Array  # (rows, columns, 6): a mean of two, then a covariance of four, then 1 where known
 
     def at(self, points: Array) -> tuple[Array, Array]:
-        """The displacements `(n, 6, 2)` and their probabilities `(n, 6)`."""
-        return _interpolate(self.vectors, self.priors, (points - self.origin) / self.cell_px - 0.5)
+        """The mean `(n, 2)` and the covariance `(n, 2, 2)`."""
+        found = _interpolate(self.moments, (points - self.origin) / CELL_PX - 0.5)
+        return found[:, :2], found[:, 2:6].reshape(-1, 2, 2)
 
 
 def find_displacements(problem: Problem) -> Displacements:
     points = midpoints(problem.data.lines)
-    origin, extent = points.min(axis=0), np.ptp(points, axis=0)
-    cell_px = max(CELL_PX, math.sqrt(LINES_PER_CELL * extent.prod() / len(points)), extent.max() / len(points))
-    columns, rows = (extent // cell_px).astype(int) + 1
+    origin = points.min(axis=0)
+    columns, rows = (np.ptp(points, axis=0) // CELL_PX).astype(int) + 1
+    occupied, cells = np.unique(((points - origin) // CELL_PX).astype(np.int64) @ [1, columns], return_inverse=True)
     steps = min(MOST_STEPS, math.ceil(problem.reach_px / problem.noise_px) + 1)
     step_px = (problem.reach_px + problem.noise_px) / steps
     dy, dx = (step_px * np.mgrid[-steps : steps + 1, -steps : steps + 1]).reshape(2, -1).astype(np.float32)
-    cells = ((points - origin) // cell_px).astype(np.int64) @ [1, columns]
-    evidence = np.zeros((rows * columns, len(dx)), np.float32)
+    evidence = np.zeros((len(occupied), len(dx)), np.float32)
     noise_px = math.hypot(problem.noise_px, step_px / 3)
-    _gather(problem.data.lines, problem.model.lines, *problem.candidates, problem.weights, cells, dx, dy, noise_px, evidence)
-    evidence -= (dx**2 + dy**2) * np.float32(2 * CELL_PX**2 / (problem.reach_px + problem.noise_px) ** 2 / 200**2)
-    likelihood = np.exp(np.maximum(evidence - evidence.max(axis=1, keepdims=True), -12))
-    drift = DRIFT * problem.reach_px / step_px * math.sqrt(cell_px / CELL_PX)
-    side = 2 * steps + 1
-    blur = ndimage.gaussian_filter1d(np.eye(side, dtype=np.float32), max(drift, 0.4), mode="constant")
-    beliefs = _propagate(likelihood.reshape(rows, columns, side, side), blur)
-    vectors, priors = _modes(beliefs, problem.noise_px / step_px)
-    return Displacements(origin, cell_px, (vectors - steps) * step_px, priors)
+    _gather(problem.data.lines, problem.model.lines, *problem.candidates, problem.weights, cells, dx, dy, noise_px, evidence, P.get("odds", 1), P.get("c0", 0.1))
+    ratios = np.exp(P.get("temp", 1) * (evidence - evidence.max(axis=1, keepdims=True)))
+    out = P.get("out", 0.05)
+    ratios = out + (1 - out) * ratios / ratios.mean(axis=1, keepdims=True)
+    centres = (np.column_stack(np.divmod(occupied, columns)[::-1]) + 0.5) * CELL_PX
+    mean, covariance = pool(centres, ratios.reshape(len(occupied), 2 * steps + 1, -1), step_px, problem.reach_px)
+    moments = np.zeros((rows * columns, 7))
+    moments[occupied] = np.column_stack([mean, covariance.reshape(-1, 4), np.ones(len(mean))])
+    return Displacements(origin, moments.reshape(rows, columns, 7))
 
 
 @kernel
 def _gather(
     data: Array, model: Array, starts: Array, candidates: Array, weights: Array, cells: Array, dx: Array, dy: Array,
-    noise_px: float, evidence: Array,
+    noise_px: float, evidence: Array, odds: float, c0: float,
 ) -> None:  # fmt: skip
     """Add each line's log likelihood ratio at every displacement. Landing on a map line counts by its rarity."""
     fit = np.empty(len(dx), np.float32)
-    zero, one = np.float32(0), np.float32(1)
+    zero = np.float32(0)
     for i in range(len(data)):
         if starts[i] == starts[i + 1]:
             continue
@@ -87,88 +82,23 @@ def _gather(
         for d in range(len(dx)):
             fit[d] = fit[d] * fit[d] * fit[d]  # close to exp(-misfit / 2)
             chance += fit[d]
-        gain = np.float32(math.log1p(MAPPED_ODDS * weights[i] / (chance / len(dx) + 0.03))) * one
+        gain = np.float32(math.log1p(odds * weights[i] / (chance / len(dx) + c0)))
         total = evidence[cells[i]]
         for d in range(len(dx)):
             total[d] += gain * fit[d]
 
 
 @kernel
-def _propagate(likelihood: Array, blur: Array) -> Array:
-    """Sum-product belief propagation on the lattice, sweeping right, left, down and up."""
-    rows, columns, side = likelihood.shape[:3]
-    flat = likelihood.reshape(rows * columns, side * side)
-    incoming = np.ones((4, rows * columns, side * side), np.float32)
-    product, half = np.empty((side, side), np.float32), np.empty((side, side), np.float32)
-    out = product.reshape(-1)
-    for sweep in range(4 * PASSES):
-        way = sweep % 4
-        stride = (1, -1, columns, -columns)[way]
-        for count in range(rows * columns):
-            cell = count if stride > 0 else rows * columns - 1 - count
-            target = cell + stride
-            if not 0 <= target < rows * columns or (way < 2 and target // columns != cell // columns):
-                continue
-            own, one, two, three = flat[cell], incoming[way, cell], incoming[way ^ 2, cell], incoming[way ^ 3, cell]
-            total = np.float32(0)
-            for d in range(len(out)):
-                out[d] = own[d] * one[d] * two[d] * three[d]
-                total += out[d]
-            np.dot(blur, product, half)
-            np.dot(half, blur, product)
-            message, scale = incoming[way, target], np.float32(1) / total
-            for d in range(len(out)):
-                message[d] = out[d] * scale + np.float32(1e-7)  # no displacement is ever ruled out
-    return (flat * incoming[0] * incoming[1] * incoming[2] * incoming[3]).reshape(likelihood.shape)
-
-
-@kernel
-def _peak(belief: Array) -> tuple[float, float, float]:
-    """The centroid and the mass of the 3 x 3 patch around the maximum, whose surroundings are then erased."""
-    side = len(belief)
-    top, left = divmod(belief.argmax(), side)
-    x = y = 0.0
-    mass = 1e-300
-    for j in range(max(top - 2, 0), min(top + 3, side)):
-        for i in range(max(left - 2, 0), min(left + 3, side)):
-            if abs(j - top) < 2 and abs(i - left) < 2:
-                x, y, mass = x + i * np.float64(belief[j, i]), y + j * np.float64(belief[j, i]), mass + belief[j, i]
-            belief[j, i] = 0
-    return x / mass, y / mass, mass
-
-
-@kernel
-def _modes(beliefs: Array, spacing: float) -> tuple[Array, Array]:
-    rows, columns = beliefs.shape[:2]
-    vectors, priors = np.empty((rows, columns, 6, 2)), np.empty((rows, columns, 6))
-    for row in range(rows):
-        for column in range(columns):
-            x, y, mass = _peak(beliefs[row, column])
-            rival_x, rival_y, rival = _peak(beliefs[row, column])
-            for k in range(5):
-                vectors[row, column, k, 0] = x + spacing * AROUND[k, 0]
-                vectors[row, column, k, 1] = y + spacing * AROUND[k, 1]
-                priors[row, column, k] = (0.4 if k == 0 else 0.15) * mass / (mass + rival)
-            vectors[row, column, 5, 0], vectors[row, column, 5, 1] = rival_x, rival_y
-            priors[row, column, 5] = rival / (mass + rival)
-    return vectors, priors
-
-
-@kernel
-def _interpolate(vectors: Array, priors: Array, points: Array) -> tuple[Array, Array]:
-    """Bilinear for the best displacement, which is smooth; the rival is that of the nearest cell."""
-    rows, columns = priors.shape[:2]
-    moved, probable = np.zeros((len(points), 6, 2)), np.empty((len(points), 6))
+def _interpolate(moments: Array, points: Array) -> Array:
+    """Bilinear, among the known cells."""
+    rows, columns, count = moments.shape
+    found = np.zeros((len(points), count))
     for n in range(len(points)):
         x, y = min(max(points[n, 0], 0.0), columns - 1.0), min(max(points[n, 1], 0.0), rows - 1.0)
         for row in range(int(y), min(int(y) + 2, rows)):
             for column in range(int(x), min(int(x) + 2, columns)):
-                share = (1 - abs(x - column)) * (1 - abs(y - row))
-                for k in range(5):
-                    moved[n, k, 0] += share * vectors[row, column, k, 0]
-                    moved[n, k, 1] += share * vectors[row, column, k, 1]
-        for axis in range(2):
-            moved[n, 5, axis] = vectors[round(y), round(x), 5, axis]
-        for k in range(6):
-            probable[n, k] = priors[round(y), round(x), k]
-    return moved, probable
+                for k in range(count):
+                    found[n, k] += (1 - abs(x - column)) * (1 - abs(y - row)) * moments[row, column, k]
+        for k in range(count):
+            found[n, k] /= max(found[n, count - 1], 1e-9)
+    return found

@@ -10,9 +10,9 @@ from sar2map.solvers.compute import Array, kernel
 from sar2map.solvers.graph import Lists
 from sar2map.solvers.problem import MAX_MISFIT, Problem, misfit
 from sar2map.solvers.relaxation.criterion import DUMMY, Dictionary, Measurements, super_cliques
-from sar2map.solvers.relaxation.displacement import find_displacements
+from sar2map.solvers.relaxation.displacement import find_displacements, AROUND, PRIORS, P
 from sar2map.solvers.relaxation.levels import corner_between, corners_of_lines
-from sar2map.solvers.segments import midpoints
+from sar2map.solvers.segments import midpoints, normals
 
 PERFECT_FIT = 20.0  # the density of a line that lies exactly on a map line, as a multiple of clutter's
 CORNER_NOISE = 2.0  # a corner's position is this much less certain than a line's, since both lines add to it
@@ -24,9 +24,12 @@ class GeometricLevels:
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         self.displacements = find_displacements(problem)
-        vectors, self.priors = self.displacements.at(midpoints(problem.data.lines))
+        mean, covariance = self.displacements.at(midpoints(problem.data.lines))
+        across = normals(problem.data.lines)
+        sure = np.einsum("ni,nij,nj->n", across, covariance, across) < (P.get("sure", 3) * problem.noise_px) ** 2
+        vectors, self.priors = mean[:, None] + AROUND * problem.noise_px, np.tile(PRIORS, (len(mean), 1))
         self.table, densities = _place_lines(
-            problem.data.lines, problem.model.lines, *problem.candidates, vectors, self.priors, problem.noise_px
+            problem.data.lines, problem.model.lines, *problem.candidates, vectors, self.priors * sure[:, None], problem.noise_px
         )
         self.measurements = _plausible(problem.candidates, densities)
 
@@ -39,7 +42,8 @@ class GeometricLevels:
 
     def corners(self) -> tuple[Dictionary, Measurements]:
         data, model = self.problem.data, self.problem.model
-        vectors, priors = self.displacements.at(data.corners.points)
+        mean = self.displacements.at(data.corners.points)[0]
+        vectors, priors = mean[:, None] + AROUND * self.problem.noise_px, np.tile(PRIORS, (len(mean), 1))
         table, starts, candidates, densities = _place_corners(
             *data.corners, *model.corners, *corners_of_lines(model.corners.lines, len(model.lines)),
             *self.measurements.candidates, vectors, priors, CORNER_NOISE * self.problem.noise_px,
