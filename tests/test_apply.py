@@ -1,5 +1,6 @@
 """Carrying a result to other rasters and to vectors, and a map into the scene's pixels."""
 
+import zipfile
 from dataclasses import replace
 
 import geopandas
@@ -171,6 +172,26 @@ def test_the_map_comes_into_the_pixel_frame(tmp_path, transform):
         apply(result, source, tmp_path / "new.shp", to_pixels=True)
 
 
+def test_a_replaced_shapefile_does_not_keep_its_old_crs(tmp_path):
+    result, target = known_result(tmp_path), tmp_path / "new.shp"
+    apply(result, tmp_path / "map.gpkg", target)
+    apply(result, tmp_path / "map.gpkg", target, to_pixels=True, overwrite=True)
+    assert pyogrio.read_info(target)["crs"] is None
+
+
+def test_a_zip_is_a_raster_if_it_holds_one_and_else_vectors(tmp_path):
+    result = known_result(tmp_path)
+    with zipfile.ZipFile(tmp_path / "download.zip", "w") as archive:
+        archive.write(tmp_path / "map.gpkg", "folder/map.gpkg")
+    assert (
+        len(geopandas.read_file(apply(result, tmp_path / "download.zip", tmp_path / "new.gpkg", to_pixels=True))) == 4
+    )
+    with zipfile.ZipFile(tmp_path / "download.zip", "a") as archive:
+        archive.write(write_raster(tmp_path / "vv.tif", speckle()), "vv.tif")
+        archive.write(tmp_path / "scene.tif", "vh.tif")
+    assert ramp_misses_px(result, apply(result, tmp_path / "download.zip", tmp_path / "new.tif", band="vh")).max() < 0.1
+
+
 def test_a_raster_map_comes_into_the_pixel_frame(tmp_path):
     result = known_result(tmp_path, WARP)
     source = write_raster(tmp_path / "map.tif", ramps((400, 300)), **placed("utm"))
@@ -209,6 +230,7 @@ def test_bad_input_is_explained_and_writes_nothing(tmp_path):
         (result, odd, "new.tif", {"to_pixels": True}, "no georeferencing"),
         (result, scene, "new.png", {}, r"\.tif"),
         (result, scene, "new.tif", {"units": "volts"}, "classes"),
+        (result, scene, "new.tif", {"band": "VH"}, "all of whose bands"),
         (result, map_, "new.tif", {}, r"\.gpkg"),
         (result, map_, "new.gpkg", {"resolution": 5}, "--resolution"),
         (result, map_, "new.gpkg", {"layer": "roads"}, "it has fields"),

@@ -1,5 +1,8 @@
 """registered.tif and the control points, read back by GDAL's own programs."""
 
+import zipfile
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from affine import Affine
@@ -17,6 +20,7 @@ from known_results import (
     known_result,
     misses_px,
     opened,
+    placed,
     ramp_misses_px,
     ramps,
     run,
@@ -161,6 +165,20 @@ def test_a_mean_is_never_taken_for_a_gap(tmp_path):
     result = known_result(tmp_path, HALF_PIXEL, bands=stored, units="scaled-db", nodata=100)
     with opened(raster(result, tmp_path, resolution=10)) as file:
         assert file.read_masks(1)[:, 2:-2].all()
+
+
+@pytest.mark.parametrize("transform", [TURN, WARP], ids=["untouched", "resampled"])
+def test_a_zipped_stack_of_unlike_types_loses_nothing(tmp_path, transform):
+    write_raster(tmp_path / "a.tif", (speckle() * 500).astype(np.uint8), **placed("utm"))
+    write_raster(tmp_path / "b.tif", np.full(SIZE[::-1], 300.25, np.float32), **placed("utm"))
+    run("gdalbuildvrt", "-q", "-separate", tmp_path / "stack.vrt", tmp_path / "a.tif", tmp_path / "b.tif")
+    with zipfile.ZipFile(tmp_path / "all.zip", "w") as archive:
+        for name in ("a.tif", "b.tif", "stack.vrt"):
+            archive.write(tmp_path / name, name)
+    result = known_result(tmp_path, transform)
+    result = replace(result, sources=replace(result.sources, scene=f"zip://{tmp_path}/all.zip!stack.vrt"))
+    with opened(raster(result, tmp_path)) as file:
+        assert set(file.read(2, masked=True).compressed()) == {300.25}
 
 
 def test_a_mask_band_is_kept(tmp_path):

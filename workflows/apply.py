@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -59,13 +58,14 @@ def apply(
     check_files([target], overwrite, inputs)
     if to_pixels:
         _reject("--to-pixels", from_pixels=from_pixels, crs=crs, resolution=resolution, like=like)
-    if holds_vectors(source):
+    name = _raster_name(source, band)
+    if name is None:
         _reject("vectors", units=units, band=band, resolution=resolution, like=like)
         with staged_file(target) as staged:
             carry_vectors(source, scene, stated, staged, to_pixels, from_pixels, layer, map_crs, choice.crs)
             check_files([target.with_name(part.name) for part in staged.parent.iterdir()], overwrite, inputs)
         return target
-    with closing(Raster(source, band)) as raster, open_raster(raster.path) as dataset:
+    with open_raster(name) as dataset:
         _reject("a raster", from_pixels=from_pixels, layer=layer, map_crs=map_crs)
         if target.suffix.lower() not in (".tif", ".tiff"):
             raise InputError(f"A raster is written as a GeoTIFF: give a name that ends in .tif, not {target.name}.")
@@ -77,6 +77,19 @@ def apply(
             else:
                 write_placed(dataset, placement_of(dataset, scene, stated), values, choice, staged)
     return target
+
+
+def _raster_name(source: PathLike, band: str | None) -> str | None:
+    """None for vectors. A raster comes first, since a product's zip may also hold its footprint."""
+    try:
+        raster = Raster(source, band)
+    except InputError:
+        if holds_vectors(source):
+            return None
+        raise
+    raster.close()
+    _reject("a single raster, all of whose bands are written", band=None if raster.is_part else band)
+    return raster.path
 
 
 def _stated_georeferencing(result: Result) -> Georeferencing | None:

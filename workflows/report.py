@@ -75,7 +75,7 @@ def _verdict(registration: Registration) -> str:
     start = (
         f"The scene lay {metres(accuracy.correction_m)} off the map." if moved else "The scene was found on the map."
     )
-    words = f"{start} Nine in ten positions should now be within {metres(accuracy.ce90_m)}."
+    words = f"{start} Among the matches, nine in ten positions should now be within {metres(accuracy.ce90_m)}."
     caveat = "Errors are relative to the map, whose own error comes on top."
     if accuracy.coverage < WELL_COVERED:
         caveat += f" The matches cover {accuracy.coverage:.0%} of the scene: <b>elsewhere the error may be larger</b>."
@@ -135,8 +135,8 @@ def _matches(registration: Registration, overlay: Overlay, ties: Ties) -> str:
     box, lines, tried = overlay.picture.box, registration.matches.lines, registration.reason is not None
     colour, unmatched = draw.REJECTED if tried else draw.AFTER, np.delete(lines, ties.indices, axis=0)
     drawn = (
-        draw.lines(clip(unmatched, box)[0], draw.UNMATCHED, 0.6),
-        draw.lines(clip(lines[ties.indices], box)[0], colour),
+        draw.lines(clip(unmatched, box)[0], draw.UNMATCHED, 0.5),
+        draw.lines(clip(lines[ties.indices], box)[0], colour, 1.3),
     )
     matched = f"{len(ties.indices):,} lines matched{' in the rejected try' if tried else ''}"
     key = [(colour, matched), (draw.UNMATCHED, f"{len(unmatched):,} with no map line")]
@@ -179,8 +179,8 @@ def _settings(registration: Registration, sources: Sources) -> Iterator[tuple[st
         yield "Map", _words(layer)
     if registration.georeferencing:
         yield "CRS", registration.georeferencing.crs.name
-    for name, value in registration.search.items():
-        yield name.replace("_", " ").capitalize(), _words(value)
+    if registration.search:
+        yield "Search", _words(registration.search)
     if registration.seconds:
         yield "Seconds", _words(registration.seconds)
 

@@ -13,7 +13,7 @@ from sar2map.pipeline.export.placement import Box
 from sar2map.solvers.compute import Array
 
 # These stay apart with any colour vision.
-BEFORE, AFTER, REJECTED, UNMATCHED = "#ff9f1c", "#19e3ff", "#ff7ad9", "#ff9f1c"
+BEFORE, AFTER, REJECTED, UNMATCHED = "#ff9f1c", "#19e3ff", "#ff7ad9", "#c98a35"
 RESIDUAL_COLOURS = {0.5: "#3ba3ff", 1.0: "#7fe0d0", 2.0: "#ffd23f", np.inf: "#ff4d4d"}  # by upper bound, in pixels
 MOST_LINES = 60_000  # in one path; a browser pans more than this slowly
 
@@ -102,7 +102,7 @@ def metres(value: float) -> str:
 
 def panes(overlay: Overlay, is_refused: bool) -> list[tuple[str, Array | None, str]]:
     """The title, the lines and their colour, before and after."""
-    before = "Before: no georeferencing" if overlay.before is None else "Before: as georeferenced"
+    before = "Before: the scene alone" if overlay.before is None else "Before: as georeferenced"
     after = (
         "No placement found" if overlay.after is None else "Best try: rejected" if is_refused else "After: registered"
     )

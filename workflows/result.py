@@ -134,6 +134,7 @@ class Result:
 
         folder, (names, choice) = Path(folder), _choices(outputs, crs, resolution, like)
         names = [name for name in names if self.reason is None or name == "report"]
+        log.info("Writing to %s", folder)
         with ExitStack() as stack:
             scene = stack.enter_context(self._open_scene()) if names else None
             dataset = stack.enter_context(open_raster(scene.path)) if scene else None
@@ -143,7 +144,6 @@ class Result:
                 stack.enter_context(staged_folder(folder)),
                 {RECORD: "The result, for sar2map apply and load."},
             )
-            log.info("Writing to %s", folder)
             if scene and self.reason is None:
                 notes |= write_outputs(self.registration, scene, dataset, maps, names, choice, stage)
             if scene and maps and "report" in names:

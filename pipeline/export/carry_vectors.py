@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +18,13 @@ from sar2map.pipeline.export.carry import check_overlap, overlaps
 from sar2map.pipeline.export.folder import PathLike
 from sar2map.pipeline.export.grid import parse_crs
 from sar2map.pipeline.export.placement import Mapping, Placement, near_longitude
-from sar2map.pipeline.export.vectors import write_frame
+from sar2map.pipeline.export.vectors import free_names, write_frame
+from sar2map.pipeline.read.catalogue import layers_of
 from sar2map.pipeline.read.crs import full_turn, is_on_earth
 from sar2map.pipeline.read.files import quietly
 from sar2map.pipeline.read.georeferencing import Georeferencing
-from sar2map.pipeline.read.layers import unreadable
+from sar2map.pipeline.read.layers import EVERYWHERE, Source, unreadable
+from sar2map.pipeline.read.paths import Bounds
 from sar2map.solvers.compute import Array
 
 log = logging.getLogger(__name__)
@@ -36,8 +36,8 @@ BULGE = 0.05  # the map is read this much farther than the scene reaches, as a s
 
 def holds_vectors(source: PathLike) -> bool:
     try:
-        return bool(_layer_names(source))
-    except (DataLayerError, DataSourceError):
+        return bool(layers_of(source))
+    except InputError:
         return Path(source).suffix.lower() in SUFFIXES  # so that the message speaks of vectors
 
 
@@ -56,16 +56,17 @@ def carry_vectors(
     if path.suffix.lower() not in SUFFIXES:
         raise InputError(f"Cannot write vectors as {path.name}: give a name that ends in one of {', '.join(SUFFIXES)}.")
     given, count = None if map_crs is None else parse_crs(map_crs), 0
-    for name, own in _layers(source, layer, many=path.suffix.lower() == ".gpkg"):
-        own = given or own
-        if to_pixels:
-            if own is None:
-                raise InputError(f"There is no CRS for {source}: set one with --map-crs.")
-            frame = _in_pixels(_read(source, name, _bounds(scene, own)), own, scene)
+    layers = _chosen_layers(source, layer, many=path.suffix.lower() == ".gpkg")
+    for each, name in zip(layers, free_names([each.name for each in layers], []), strict=True):
+        own = given or _stated_crs(each)
+        if not to_pixels:
+            in_pixels = from_pixels or stated is None
+            frame = _corrected(_read_whole(each), None if in_pixels else own, scene, stated, crs, str(source))
+        elif own:
+            frame = _in_pixels(each.frame(_bounds(scene, own) or EVERYWHERE), own, scene)
         else:
-            in_pixels = from_pixels or own is None or stated is None
-            frame = _corrected(_read(source, name), None if in_pixels else own, scene, stated, crs, str(source))
-        write_frame(path, name, frame)
+            raise InputError(f"There is no CRS for {each}: set one with --map-crs.")
+        write_frame(path, name, frame.reset_index(drop=True))
         count += len(frame)
     if to_pixels and not count:
         raise InputError(f"No feature of {source} lies in the scene: check its CRS, or set one with --map-crs.")
@@ -132,7 +133,7 @@ def _reshaped(frame: Any, geometries: Array, crs: CRS | None) -> Any:
     return frame.set_crs(crs, allow_override=True).set_geometry(geopandas.array.from_shapely(geometries, crs=crs))
 
 
-def _bounds(scene: Placement, crs: CRS) -> tuple[float, ...] | None:
+def _bounds(scene: Placement, crs: CRS) -> Bounds | None:
     """Round the scene; None where they would cross the antimeridian."""
     ring = near_longitude(scene.from_crs(crs).backward(scene.outline()), crs, 0)
     if not np.isfinite(ring).all():
@@ -140,38 +141,30 @@ def _bounds(scene: Placement, crs: CRS) -> tuple[float, ...] | None:
     reach = np.ptp(ring, axis=0)
     if 0 < full_turn(crs) < 2 * reach[0]:
         return None
-    return (*(ring.min(axis=0) - BULGE * reach).tolist(), *(ring.max(axis=0) + BULGE * reach).tolist())
+    (left, bottom), (right, top) = ring.min(axis=0) - BULGE * reach, ring.max(axis=0) + BULGE * reach
+    return left, bottom, right, top
 
 
-def _is_parquet(source: PathLike) -> bool:
-    return os.fspath(source).lower().endswith("parquet")
-
-
-def _layer_names(source: PathLike) -> list[str]:
-    if _is_parquet(source):
-        return [Path(source).stem]
-    with quietly():
-        return [name for name, geometry in pyogrio.list_layers(source) if geometry]
-
-
-def _layers(source: PathLike, layer: str | None, many: bool) -> Iterator[tuple[str, CRS | None]]:
-    """The name and the CRS of each chosen layer."""
-    try:
-        names = _layer_names(source)
-    except (DataLayerError, DataSourceError) as error:
-        raise unreadable(str(source), error) from error
+def _chosen_layers(source: PathLike, layer: str | None, many: bool) -> list[Source]:
+    layers = layers_of(source)
+    names = [name for name, _ in layers]
     if layer not in (None, *names) or (layer is None and len(names) > 1 and not many):
         raise InputError(f"Choose a layer of {source} with --layer: it has {', '.join(names)}.")
-    for name in [layer] if layer else names:
-        crs = _read(source, name, max_features=1).crs
-        yield name, crs.to_2d() if crs and is_on_earth(crs) and not crs.name.startswith("Undefined") else None
+    return [opener(None) for name, opener in layers if layer in (None, name)]
 
 
-def _read(source: PathLike, name: str, bounds: tuple[float, ...] | None = None, max_features: int | None = None) -> Any:
+def _stated_crs(layer: Source) -> CRS | None:
+    crs = layer.crs and CRS(layer.crs)
+    return crs.to_2d() if crs and is_on_earth(crs) and not crs.name.startswith("Undefined") else None
+
+
+def _read_whole(layer: Source) -> Any:
+    """Unlike a map's reader, this keeps heights and features with no geometry."""
+    file = str(layer.file)
     try:
         with quietly():
-            if _is_parquet(source):
-                return geopandas.read_parquet(source)
-            return pyogrio.read_dataframe(source, layer=name, bbox=bounds, max_features=max_features, on_invalid="fix")
-    except (OSError, ValueError, DataLayerError, DataSourceError) as error:
-        raise unreadable(str(source), error) from error
+            if file.lower().endswith("parquet"):
+                return geopandas.read_parquet(file)
+            return pyogrio.read_dataframe(file, layer=layer.name, on_invalid="fix")
+    except (DataLayerError, DataSourceError) as error:
+        raise unreadable(file, error) from error

@@ -25,6 +25,7 @@ OUTPUTS = {
 DEFAULT_OUTPUTS = ("raster", "vrt", "points", "matches", "report")
 # GDAL, QGIS and SQLite leave these beside a file, and would apply them to its replacement.
 SIDECARS = (".aux.xml", ".ovr", ".msk", "-wal", "-shm", "-journal")
+SHAPEFILE_SIDECARS = (".prj", ".cpg", ".qix", ".sbn", ".sbx")
 STAGING_PREFIX = ".sar2map-partial-"
 
 
@@ -131,3 +132,5 @@ def _flush(path: Path) -> None:
 def _remove_sidecars(target: Path) -> None:
     for suffix in SIDECARS:
         target.with_name(target.name + suffix).unlink(missing_ok=True)
+    for suffix in SHAPEFILE_SIDECARS if target.suffix.lower() == ".shp" and target.exists() else ():
+        target.with_suffix(suffix).unlink(missing_ok=True)

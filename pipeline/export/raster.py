@@ -18,12 +18,12 @@ from sar2map.pipeline.export.gcps import ControlPoints, quadratic_points
 from sar2map.pipeline.export.grid import Grid, GridChoice, open_raster, own_grid
 from sar2map.pipeline.export.placement import Mapping, Placement
 from sar2map.pipeline.export.resample import TILE_PX, Resampler, unreadable
-from sar2map.pipeline.export.values import Values, common_dtype
+from sar2map.pipeline.export.values import Values, common_type_name
 from sar2map.pipeline.export.vrt import write_vrt
 from sar2map.pipeline.read.files import quietly
 from sar2map.solvers.compute import thread_count
 
-CACHE_BYTES = 256 * 2**20  # holds a row of tiles of the widest scenes; GDAL's default grows with the machine
+CACHE_BYTES = 128 * 2**20  # holds a row of tiles of the widest scenes; GDAL's default grows with the machine
 TRAILER_BYTES = 4  # follow each tile of a COG
 CORRECTION_TAG = "SAR2MAP_CORRECTION"
 PIXELS_TAG = "SAR2MAP_PIXELS"
@@ -51,7 +51,7 @@ def write_resampled(
     tags: dict[str, str],
 ) -> None:
     """GDAL writes a COG only as a copy, so the tiles go to an uncompressed file first."""
-    dtype = source.dtypes[0] if len(set(source.dtypes)) == 1 else common_dtype(source)
+    dtype = common_type_name(source)
     layout = {"tiled": True, "blockxsize": TILE_PX, "blockysize": TILE_PX, "interleave": "band", "bigtiff": "yes"}
     with _workspace(path) as scratch:
         plain = scratch / "resampled.tif"

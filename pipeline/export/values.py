@@ -65,5 +65,10 @@ def common_dtype(dataset: Any) -> np.dtype[Any]:
     return np.result_type(*(name.replace("complex_int16", "complex64") for name in dataset.dtypes))
 
 
+def common_type_name(dataset: Any) -> str:
+    """A GeoTIFF has one type for all its bands."""
+    return dataset.dtypes[0] if len(set(dataset.dtypes)) == 1 else common_dtype(dataset).name
+
+
 def _is_polarisation(name: str) -> bool:
     return bool(POLARISATION.search(name)) and not ANCILLARY.search(name)

@@ -12,9 +12,11 @@ from rasterio.enums import MaskFlags
 
 from sar2map.pipeline.export.gcps import ControlPoints
 from sar2map.pipeline.export.grid import Grid
+from sar2map.pipeline.export.values import common_type_name
 
 # These metadata domains describe the old file or the old position, not the data.
 STALE_DOMAINS = {"RPC", "GEOLOCATION", "IMAGE_STRUCTURE", "SUBDATASETS", "DERIVED_SUBDATASETS", "ENVI"}
+RASTERIO_NAME = re.compile(r"[\w+]+://")  # such as zip://, which GDAL itself does not know
 NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f]")
 
 
@@ -52,7 +54,9 @@ def _domain_tags(dataset: Any) -> dict[str, str]:
 
 def _add_band(root: Element, pixels: Any, metadata: Any, band: int) -> None:
     at = band - 1
-    element = SubElement(root, "VRTRasterBand", dataType=typename_fwd[dtype_rev[pixels.dtypes[at]]], band=str(band))
+    element = SubElement(
+        root, "VRTRasterBand", dataType=typename_fwd[dtype_rev[common_type_name(pixels)]], band=str(band)
+    )
     settings = {
         "Description": metadata.descriptions[at],
         "NoDataValue": pixels.nodatavals[at],
@@ -75,7 +79,8 @@ def _add_band(root: Element, pixels: Any, metadata: Any, band: int) -> None:
 
 def _add_source(band_element: Element, pixels: Any, band: str) -> None:
     source = SubElement(band_element, "SimpleSource")
-    SubElement(source, "SourceFilename", relativeToVRT="0").text = pixels.name
+    name = pixels.files[0] if RASTERIO_NAME.match(pixels.name) else pixels.name
+    SubElement(source, "SourceFilename", relativeToVRT="0").text = name
     SubElement(source, "SourceBand").text = band
 
 
