@@ -9,6 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
+import sar2map
+from sar2map.data import simulate
 from sar2map.solvers.frameville import solver
 from sar2map.solvers.frameville.regions import Regions
 from sar2map.solvers.frameville.solver import match_frameville
@@ -56,6 +58,30 @@ def test_a_warp_wider_than_the_line_spacing_is_followed_through_heavy_clutter(li
     assert np.mean(labels[: seen.sum()] == parents[seen]) >= 0.9
 
 
+def test_a_part_that_lies_beyond_reach_is_left_unmatched(lines):
+    data, parents = subdivide(lines, 20.0)
+    data += np.random.default_rng(0).normal(0, 0.7, data.shape)
+    beyond_px = data[:, 0, 0] - np.percentile(data[:, 0, 0], 60)
+    data[beyond_px > 0] += [35, 45]
+    labels = match_frameville(posed(data, lines, 14.0))
+    assert np.mean((labels == parents)[beyond_px < -50]) >= 0.95
+    assert np.mean(labels[beyond_px > 150] != NULL) <= 0.02
+
+
+def test_match_segments_takes_frameville(lines):
+    case = make_problem(lines, Corruption(replaced=0.27), seed=0)
+    labels = sar2map.match_segments(case.data, case.model, solver="frameville").labels
+    assert case.score(labels)["correct_of_surviving"] >= 0.97
+
+
+@pytest.mark.parametrize(("warp_px", "tolerance_px"), [(0.0, 0.3), (10.0, 1.0)])
+def test_a_scene_registers_with_frameville(tmp_path, warp_px, tolerance_px):
+    truth = simulate(3, shift_px=25.0, rotation_deg=2.0, warp_px=warp_px)
+    result = sar2map.register(*truth.write(tmp_path), solver="frameville")
+    assert result.status == "registered"
+    assert np.median(truth.errors_px(result)) < tolerance_px
+
+
 def test_a_line_of_the_pyramid_decides_for_a_fragment_that_could_go_either_way(monkeypatch):
     model = [[[0, 0], [200, 0]], [[85, 2.4], [115, 2.4]]]
     data = [[[x, 1.4 * (x == 90)], [x + 20, 1.4 * (x == 90)]] for x in range(15, 180, 25)]
@@ -74,7 +100,8 @@ def test_a_junction_decides_for_a_fragment_that_could_go_either_way(monkeypatch)
 
 def test_regions_are_made_only_where_there_are_data():
     cluster = np.random.default_rng(0).uniform(0, 300, (500, 2))
-    assert sum(Regions.over(np.concatenate([cluster, cluster + 1e6])).counts) < 5 * sum(Regions.over(cluster).counts)
+    one, two = (Regions.over(points).links for points in (cluster, np.concatenate([cluster, cluster + 1e6])))
+    assert sum(level.size for level in two) < 5 * sum(level.size for level in one)
 
 
 SEGMENTS = arrays(

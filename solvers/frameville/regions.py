@@ -1,4 +1,8 @@
-"""The data's displacement, held by an overlapped pyramid of region frames."""
+"""The data's displacement, held by an overlapped pyramid of region frames.
+
+Each region's parameters are a displacement, on a spring to the weighted mean of its four parents'. The slack of
+those springs, level by level, is what "smoothly varying" means to the solver.
+"""
 
 from __future__ import annotations
 
@@ -10,12 +14,10 @@ from scipy import sparse
 
 from sar2map.solvers.compute import Array
 from sar2map.solvers.frameville.network import Network, Springs
-from sar2map.solvers.problem import Problem
 
-CELL_PX = 48.0  # the finest regions; terrain bends a scene by well under a pixel within one
-HILL_PX = 300.0  # regions this far apart may be displaced independently
-SWAY = 0.9  # the slack of their springs to their parents, as a share of the reach
-ROUGHNESS = 1.3  # a smaller region's slack falls with its size to this power; above 1, the displacement is smooth
+CELL_PX = 48.0  # between the finest regions; a terrain warp is nearly linear over this distance
+SWAYS = (0.04, 0.18, 0.5, 0.7)  # slack by level, in reaches: most goes to regions the size of hills, 200 to 400 px
+DRIFT = 0.6  # the slack of all wider regions, which take up the error of the pose itself
 
 
 class Links(NamedTuple):
@@ -23,11 +25,21 @@ class Links(NamedTuple):
 
     regions: Array  # (n, 4)
     shares: Array  # (n, 4), summing to 1
+    size: int  # how many regions the level has
 
-    def matrix(self, count: int) -> sparse.csr_array:
-        """The shares as an `(n, count)` matrix."""
+    @property
+    def matrix(self) -> sparse.csr_array:
+        """The shares, as points by regions. It interpolates the regions' values, and its transpose pools the points'."""
         starts = np.arange(0, self.regions.size + 1, 4)
-        return sparse.csr_array((self.shares.ravel(), self.regions.ravel(), starts), (len(self.regions), count))
+        return sparse.csr_array((self.shares.ravel(), self.regions.ravel(), starts), (len(self.regions), self.size))
+
+
+class Field(NamedTuple):
+    """The state of the region frames."""
+
+    displacements: Array  # (regions, 2), finest level first
+    relief: Array  # (2, 2) the warp's principal axes as rows, each divided by its reach in pixels
+    reach_px: float
 
 
 class Regions(NamedTuple):
@@ -37,33 +49,39 @@ class Regions(NamedTuple):
     """
 
     links: list[Links]
-    counts: list[int]
 
     @classmethod
     def over(cls, points: Array) -> Regions:
-        links, counts = [], []
-        places = (points - points.min(axis=0)) / CELL_PX
-        for _ in range(1 + math.ceil(math.log2(max(places.max(), 2 * HILL_PX / CELL_PX)))):
+        links, places = [], (points - points.min(axis=0)) / CELL_PX
+        for _ in range(1 + max(len(SWAYS), math.ceil(math.log2(1 + places.max())))):
             level, centres = _surround(places)
             links.append(level)
-            counts.append(len(centres))
             places = centres / 2 + 0.25  # off the parents' centres, so that each child has four
-        return cls(links, counts)
+        return cls(links)
 
-    def frames(self, network: Network, problem: Problem, start: Array | None = None) -> list[Array]:
-        """Give every region a displacement, on a spring to that of its parents. Returns the slots, by level."""
-        slots = network.parameters(np.zeros((sum(self.counts), 2)) if start is None else start)
-        levels = np.split(slots, np.cumsum(self.counts)[:-1])
+    def at_rest(self, reach_px: float) -> Field:
+        """No displacement, and equal slack in all directions."""
+        return Field(np.zeros((sum(level.size for level in self.links), 2)), np.eye(2) / reach_px, reach_px)
+
+    def frames(self, network: Network, field: Field) -> Array:
+        """Add the regions' parameters and the springs between them. Returns the finest regions' slots."""
+        levels = np.split(network.parameters(field.displacements), np.cumsum([level.size for level in self.links[:-1]]))
         for k, children in enumerate(levels):
-            size = CELL_PX * 2**k / HILL_PX
-            sway_px = SWAY * max(problem.reach_px, problem.noise_px) * min(size**ROUGHNESS, 1 / size)
-            ends, slopes = children[:, :, None], np.ones((len(children), 1))
+            ends, shares = children[:, None], np.ones((len(children), 1))
             if k + 1 < len(levels):
-                parents = self.links[k + 1]
-                ends = np.concatenate([ends, levels[k + 1][parents.regions].transpose(0, 2, 1)], axis=2)
-                slopes = np.concatenate([slopes, -parents.shares], axis=1)
-            network.terms([], 0.0, Springs(ends, slopes[:, None] / sway_px, np.zeros(1)))
-        return levels
+                ends = np.hstack([ends, levels[k + 1][self.links[k + 1].regions]])
+                shares = np.hstack([shares, -self.links[k + 1].shares])
+            axes = field.relief / SWAYS[k] if k < len(SWAYS) else np.eye(2) / (DRIFT * field.reach_px)
+            network.terms([], 0.0, springs_along(axes[None], ends, shares, np.zeros(1)))
+        return levels[0]
+
+
+def springs_along(axes: Array, ends: Array, shares: Array, stretch: Array) -> Springs:
+    """For each term, springs along its `(s, 2)` axes on a weighted sum of the displacements in `(w, 2)` slots."""
+    slopes = shares[:, None, :, None] * axes[:, :, None, :]
+    terms, each, width, _ = slopes.shape
+    slots = np.broadcast_to(ends[:, None], slopes.shape)
+    return Springs(slots.reshape(terms, each, 2 * width), slopes.reshape(terms, each, 2 * width), stretch)
 
 
 def _surround(places: Array) -> tuple[Links, Array]:
@@ -74,4 +92,4 @@ def _surround(places: Array) -> tuple[Links, Array]:
     width = cells[:, 0].max() + 2
     occupied, cell_of = np.unique(cells[:, 1] * width + cells[:, 0], return_inverse=True)
     nodes, corners = np.unique(occupied[:, None] + [0, 1, width, width + 1], return_inverse=True)
-    return Links(corners.reshape(-1, 4)[cell_of], shares), np.column_stack([nodes % width, nodes // width])
+    return Links(corners.reshape(-1, 4)[cell_of], shares, len(nodes)), np.column_stack([nodes % width, nodes // width])

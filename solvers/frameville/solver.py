@@ -12,19 +12,19 @@ import numpy as np
 
 from sar2map.solvers.compute import Array, kernel
 from sar2map.solvers.frameville.dynamics import Schedule, settle
-from sar2map.solvers.frameville.network import Network, Springs
+from sar2map.solvers.frameville.network import Network
 from sar2map.solvers.frameville.pyramid import group_lines
-from sar2map.solvers.frameville.regions import Links, Regions
-from sar2map.solvers.frameville.search import find_displacements
+from sar2map.solvers.frameville.regions import Field, Regions, springs_along
+from sar2map.solvers.frameville.search import find_field
 from sar2map.solvers.graph import Lists
 from sar2map.solvers.problem import MAX_MISFIT, NULL, Problem, misfit
 from sar2map.solvers.segments import midpoints, normals
 
-SLACK = 2.0  # the first network's displacements add about this many times the noise
-FRAGMENT_REWARD = 9.0
-LINE_REWARD = 2.0
-JUNCTION_REWARD = 1.5
-SCHEDULE = Schedule(steps=10, gain=(0.3, 2.0), parameter_steps=4)
+SLACK = 2.0  # the first network's displacements are good to about this many deviations of the noise
+FRAGMENT_REWARD = MAX_MISFIT  # so a lone fragment matches out to three deviations
+LINE_REWARD = 2.0  # fragments of one line agree on their map line unless another fits clearly better
+JUNCTION_REWARD = 1.5  # less than a line's, since clutter forms junctions more readily than it lines up
+SCHEDULE = Schedule(steps=10, gain=(0.3, 2.0), parameter_steps=4)  # a gain of 0.5 weighs misfits as probabilities
 
 
 class Matches(NamedTuple):
@@ -41,10 +41,9 @@ def match_frameville(problem: Problem) -> Array:
     if not len(problem.candidates.items):
         return labels
     regions = Regions.over(midpoints(problem.data.lines))
-    start = find_displacements(problem, regions)
+    field, supported = find_field(problem, regions)
     network = Network()
-    displacements = regions.frames(network, problem, start)[0]
-    matches = _match_fragments(network, problem, regions.links[0], displacements, start)
+    matches = _match_fragments(network, problem, regions, field, supported)
     _match_lines(network, problem, matches)
     _match_junctions(network, problem, matches)
     on = settle(network.objective(), SCHEDULE).switches[matches.switches] > 0.5
@@ -52,20 +51,24 @@ def match_frameville(problem: Problem) -> Array:
     return labels
 
 
-def _match_fragments(network: Network, problem: Problem, links: Links, displacements: Array, start: Array) -> Matches:
-    """H is the misfit of the displaced fragment. Its offset across the map line is a spring on the four regions."""
-    data, model = problem.data.lines, problem.model.lines
-    shifts = links.matrix(len(start)) @ start
+def _match_fragments(network: Network, problem: Problem, regions: Regions, field: Field, supported: Array) -> Matches:
+    """H is the misfit of the displaced fragment. Its offset across the map line is a spring on the four regions.
+
+    A fragment whose regions match nothing gets no neuron: its matches would be chance, and would mislead the fit.
+    """
+    data, model, links = problem.data.lines, problem.model.lines, regions.links[0]
+    shifts = links.matrix @ field.displacements[: links.size]
     fragments, models = problem.candidates.owners(), problem.candidates.items
-    near = _misfits(data, model, fragments, models, shifts, SLACK * problem.noise_px) < MAX_MISFIT
+    near = supported[fragments] & (
+        _misfits(data, model, fragments, models, shifts, SLACK * problem.noise_px) < MAX_MISFIT
+    )
     fragments, models = fragments[near], models[near]
     across = normals(model[models]) / problem.noise_px
     offsets = ((midpoints(data[fragments]) - model[models, 0]) * across).sum(axis=1)
     stretch = offsets + (shifts[fragments] * across).sum(axis=1)
     twist_and_overhang = _misfits(data, model, fragments, models, shifts, problem.noise_px) - stretch**2
-    slopes = links.shares[fragments, :, None] * across[:, None]
-    slots = displacements[links.regions[fragments]]
-    springs = Springs(slots.reshape(-1, 1, 8), slopes.reshape(-1, 1, 8), offsets[:, None])
+    ends = regions.frames(network, field)[links.regions[fragments]]
+    springs = springs_along(across[:, None], ends, links.shares[fragments], offsets[:, None])
     switches = network.switches(fragments)
     network.terms([switches], FRAGMENT_REWARD - twist_and_overhang, springs)
     return Matches(fragments, models, switches)
