@@ -9,7 +9,7 @@ demo: $(VENV)/.installed
 	$(BIN)/sar2map demo
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -q -n auto $(TEST_ARGS)
+	$(BIN)/python -m pytest -q -n auto --doctest-modules tests sar2map $(TEST_ARGS)
 
 check: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

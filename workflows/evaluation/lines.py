@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from sar2map.solvers.compute import Array
+from sar2map.solvers.matching import SOLVERS, pose_problem
 from sar2map.solvers.problem import NULL
-from sar2map.workflows.evaluation.matchers import Matcher, run_matcher
+from sar2map.workflows.evaluation.matchers import Matcher, run_function
 from sar2map.workflows.evaluation.problems import REALISTIC, Corruption, LineProblem, make_problem
 from sar2map.workflows.evaluation.trials import Row, Sweep, describe
 
@@ -67,17 +70,29 @@ class LineExperiment:
         return make_problem(self.lines, corruption, seed)
 
     def run(self, sweep: str, level: float, seed: int, matchers: Mapping[str, Matcher]) -> list[Row]:
-        problem = self.problem(sweep, level, seed)
-        return [{"matcher": name, **_attempt(problem, matcher)} for name, matcher in matchers.items()]
+        """The pose vote is most of a solver's time. It is taken once, and its time is added to that of each."""
+        problem, rows = self.problem(sweep, level, seed), []
+        start = time.perf_counter()
+        solving = any(isinstance(matcher, str) for matcher in matchers.values())
+        posed = pose_problem(problem.data, problem.model)[0] if solving else None
+        vote_s = time.perf_counter() - start
+        for name, matcher in matchers.items():
+            if isinstance(matcher, str):
+                assert posed  # copied, so that no solver is spared building the graphs
+                row = _attempt(problem, partial(SOLVERS[matcher], deepcopy(posed)), vote_s)
+            else:
+                row = _attempt(problem, partial(run_function, matcher, problem.data, problem.model))
+            rows.append({"matcher": name, **row})
+        return rows
 
 
-def _attempt(problem: LineProblem, matcher: Matcher) -> Row:
+def _attempt(problem: LineProblem, match: Callable[[], Array], spent_s: float = 0.0) -> Row:
     """A matcher that raises has matched nothing."""
     start, failure = time.perf_counter(), ""
     try:
-        labels = run_matcher(matcher, problem.data, problem.model)
+        labels = match()
     except Exception as error:  # one bad problem must not cost a long run its other results
         labels, failure = np.full(len(problem.data), NULL), describe(error)
-    seconds = time.perf_counter() - start
+    seconds = spent_s + time.perf_counter() - start
     sizes = {"data_lines": len(problem.data), "model_lines": len(problem.model)}
     return {**sizes, **problem.score(labels), "seconds": seconds, "failure": failure}

@@ -12,7 +12,7 @@ import numpy as np
 
 from sar2map.pipeline.errors import InputError
 from sar2map.solvers.compute import Array
-from sar2map.solvers.matching import SOLVERS, match_segments
+from sar2map.solvers.matching import SOLVERS
 from sar2map.solvers.problem import NULL, Problem, Solver
 
 Function = Callable[[Array, Array], Any]
@@ -34,10 +34,8 @@ def named_matchers(matchers: Matchers) -> dict[str, Matcher]:
     return {name: _load(matcher) for name, matcher in pairs}
 
 
-def run_matcher(matcher: Matcher, data: Array, model: Array) -> Array:
-    if isinstance(matcher, str):
-        return match_segments(data, model, solver=matcher).labels
-    answer = matcher(data.copy(), model.copy())
+def run_function(function: Function, data: Array, model: Array) -> Array:
+    answer = function(data.copy(), model.copy())
     labels = np.asarray(getattr(answer, "labels", answer))
     if labels.shape != (len(data),) or not np.isin(labels, np.arange(NULL, len(model))).all():
         raise ValueError("a matcher must return, for each data line, the index of a model line or -1")
@@ -50,7 +48,7 @@ def as_solver(matcher: Matcher) -> str | Solver:
 
 
 def _solve(function: Function, problem: Problem) -> Array:
-    return run_matcher(function, problem.data.lines, problem.model.lines)
+    return run_function(function, problem.data.lines, problem.model.lines)
 
 
 def _name(matcher: Matcher) -> str:
