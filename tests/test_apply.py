@@ -219,6 +219,7 @@ def test_bad_input_is_explained_and_writes_nothing(tmp_path):
     cut.write_bytes(map_.read_bytes()[:3000])
     bare = write_vectors(tmp_path / "bare.gpkg", shapely.points([[420_500, 5_399_000]]), None)
     elsewhere = write_vectors(tmp_path / "elsewhere.gpkg", shapely.points([[5, 5]]), CRS)
+    mixed = write_vectors(tmp_path / "mixed.gpkg", [shapely.Point(5, 5), shapely.box(1, 1, 9, 9), None], None)
     refused = replace(result, registration=replace(result.registration, reason="No."))
     for stored, source, name, options, words in [
         (refused, scene, "new.tif", {}, "refused"),
@@ -234,6 +235,8 @@ def test_bad_input_is_explained_and_writes_nothing(tmp_path):
         (result, map_, "new.tif", {}, r"\.gpkg"),
         (result, map_, "new.gpkg", {"resolution": 5}, "--resolution"),
         (result, map_, "new.gpkg", {"layer": "roads"}, "it has fields"),
+        (result, mixed, "new.shp", {}, "Point and Polygon"),
+        (result, mixed, "new.fgb", {}, "no geometry"),
         (result, bare, "new.gpkg", {}, "--map-crs"),
         (result, bare, "new.gpkg", {"to_pixels": True}, "--map-crs"),
         (result, elsewhere, "new.gpkg", {}, "does not overlap"),

@@ -157,3 +157,13 @@ def test_extract_copes_with_no_lines_and_explains_bad_input(tmp_path, monkeypatc
         sar2map.extract(scene, tmp_path / "lines.shp")
     with pytest.raises(sar2map.InputError, match="constant"):
         sar2map.extract(write_raster(tmp_path / "flat.tif", speckle() * 0 + 1), tmp_path / "flat.gpkg")
+
+
+def test_after_a_real_registration_fields_that_are_not_there_stand_out(tmp_path):
+    simulation = simulate(5, (512, 512), shift_px=(12, -7))
+    scene, _ = simulation.write(tmp_path)
+    phantoms = simulation.map[simulation.map["kind"] == "field"][::8]
+    phantoms = phantoms.set_geometry(phantoms.translate(170, 130))
+    path = matches(sar2map.register(scene, [simulation.map, phantoms]), tmp_path)
+    real, unreal = (geopandas.read_file(path, layer=name)["seen_share"] for name in pyogrio.list_layers(path)[-2:, 0])
+    assert real.median() > 2 * unreal.median()

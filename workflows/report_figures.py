@@ -114,7 +114,7 @@ def plot_overlay(overlay: Overlay, is_refused: bool) -> Any:
     from matplotlib.collections import LineCollection
 
     left, top, right, bottom = overlay.picture.box
-    figure, both = pyplot.subplots(1, 2, figsize=(12, 6), sharex=True, sharey=True, layout="constrained")
+    figure, both = pyplot.subplots(1, 2, figsize=(12, 6.5), sharex=True, sharey=True, layout="compressed")
     for axes, (title, segments, colour) in zip(both, panes(overlay, is_refused), strict=True):
         axes.imshow(overlay.picture.grey, "gray", vmin=0, vmax=255, extent=(left, right, bottom, top))
         if segments is not None:

@@ -66,10 +66,20 @@ def carry_vectors(
             frame = _in_pixels(each.frame(_bounds(scene, own) or EVERYWHERE), own, scene)
         else:
             raise InputError(f"There is no CRS for {each}: set one with --map-crs.")
+        _check_format(frame, path)
         write_frame(path, name, frame.reset_index(drop=True))
         count += len(frame)
     if to_pixels and not count:
         raise InputError(f"No feature of {source} lies in the scene: check its CRS, or set one with --map-crs.")
+
+
+def _check_format(frame: Any, path: Path) -> None:
+    present = frame.geometry[shapely.get_num_coordinates(frame.geometry.to_numpy()) > 0]
+    kinds = {kind.replace("MultiLine", "Line").replace("MultiPolygon", "Polygon") for kind in present.geom_type}
+    if path.suffix.lower() == ".shp" and (len(kinds) > 1 or "GeometryCollection" in kinds):
+        raise InputError(f"One Shapefile cannot hold {' and '.join(sorted(kinds))}: write a .gpkg instead.")
+    if path.suffix.lower() == ".fgb" and len(present) < len(frame):
+        raise InputError("FlatGeobuf cannot hold the features that have no geometry: write a .gpkg instead.")
 
 
 def _corrected(
