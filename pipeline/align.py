@@ -1,85 +1,108 @@
-"""Match one view's lines to the map: solve, fit, and solve again with a shorter reach."""
+"""Match one view's lines to the map: solve, fit, and solve again from there until the fit settles."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
+from scipy import ndimage
 
-from sar2map.pipeline.extract import View
-from sar2map.pipeline.fit import Ties, choose_model
-from sar2map.pipeline.read.maps import MapLines
+from sar2map.pipeline.evidence import Evidence
+from sar2map.pipeline.fit import FEWEST_MATCHES, Ties, choose_model
+from sar2map.pipeline.overlay import Overlay
 from sar2map.pipeline.transform import Transform
-from sar2map.solvers.compute import Array
+from sar2map.solvers.compute import Array, P
 from sar2map.solvers.hierarchy import Hierarchy
 from sar2map.solvers.problem import NULL, Problem, Solver
-from sar2map.solvers.segments import lengths, midpoints, subdivide
+from sar2map.solvers.segments import lengths, midpoints
 
-WIDE_PX = 16.0  # the solver's first reach, in multilooked pixels: how much warp it can follow in one round
-MIDDLE_PX = 7.0
-NARROW_PX = 2.0
-SETTLED_PX = 2.0  # a round that moves the matches by less is followed by one of shorter reach
+REACH_PX = 16.0  # how far the solver looks in one round, in multilooked pixels
+SETTLED_PX = 2.0  # after a round that moves the matches by less, another would find the same ones
+FLAT_SETTLED_PX = 5.0  # the solver follows an affine error more easily than a warp
+TRIAL_TIES = 1200  # enough to tell whether there is a warp
 MOST_ROUNDS = 5
-MOST_LINES = 5000  # the clearest lines are enough, and the solver's time is proportional to their number
+LINES_PER_MEGAPIXEL = 5000  # the clearest lines are enough, and the solver's time is proportional to their number
+FEWEST_LINES = 3000  # a small scene keeps more: its faint lines are all that it has
 LEAST_SHARE = 0.3  # a kind of line that backs the pose less than this, relative to the best kind, is left out
 USUAL_LENGTH_PX = 10.0  # a clear line this long has weight 1
-FEWEST_MATCHES = 12  # twice the terms of an affine
+WARP_GAIN = 1.5  # a warp can always chase some clutter; it is real if it adds this much to the evidence
 
 
 @dataclass(frozen=True, eq=False)
 class Alignment:
-    """One view, matched to the map around it."""
-
-    view: View
-    map_lines: MapLines
     labels: Array  # the map line of each of the view's lines, or NULL
-    transform: Transform
     corners: Array  # of the lines that the solver was given, in the scene's pixels
-
-    @property
-    def ties(self) -> Ties:
-        matched = np.flatnonzero(self.labels != NULL)
-        lines = self.view.lines.take(matched)
-        weights = lines.weights * np.sqrt(lengths(lines.segments) / (USUAL_LENGTH_PX * self.view.looks))
-        return Ties.between(lines.segments, self.map_lines.segments[self.labels[matched]], weights)
-
-    @property
-    def count(self) -> int:
-        return int((self.labels != NULL).sum())
+    ties: Ties  # of the matched lines, weighed by how far the image bears out their region
+    transform: Transform  # an affine, unless the scene is warped
+    evidence: Evidence
 
 
-def align(view: View, map_lines: MapLines, start: Transform, kinds: Array, solver: Solver) -> Alignment:
-    """`kinds` says how much each kind of line backs the pose `start`."""
-    looks, model = view.looks, Hierarchy(map_lines.segments / view.looks)
-    chosen, weights = _choose_lines(view, model.lines, start, kinds)
-    data = Hierarchy(view.lines.segments[chosen] / looks)
-    alignment = Alignment(view, map_lines, np.full(len(view.lines.segments), NULL), start, data.corners.points * looks)
-    if len(chosen) < FEWEST_MATCHES:
-        return alignment
-    for _ in range(MOST_ROUNDS):
-        before, labels = alignment.transform, np.full(len(view.lines.segments), NULL)
-        moved = data.moved(lambda points: before(points * looks) / looks)  # noqa: B023
-        labels[chosen] = solver(Problem(moved, model, weights, WIDE_PX))
-        alignment = replace(alignment, labels=labels)
-        if alignment.count < FEWEST_MATCHES:
+def align(overlay: Overlay, start: Transform, solver: Solver) -> Alignment | None:
+    """None if the solver matches too few lines."""
+    found = _settle(overlay, start, solver)
+    if found and found.transform.warp and P.get("again", 1):
+        # A pose can be a field-width off in one part, which a warp then hides. The sound part gives a better start.
+        sound = found.ties.scaled(np.where(found.evidence.contradicted[found.evidence.region_of(found.ties.points)], 0.01, 1))
+        restart = choose_model(sound, ["affine"], overlay.view.looks).transform
+        if _moved_px(start, restart, found.ties) > SETTLED_PX * overlay.view.looks:
+            again = _settle(overlay, restart, solver)
+            return again if again and again.evidence.strength > found.evidence.strength else found
+    return found
+
+
+def _settle(overlay: Overlay, transform: Transform, solver: Solver) -> Alignment | None:
+    looks, lines, found = overlay.view.looks, overlay.view.lines, None
+    chosen, weights = _choose_lines(overlay, transform)
+    data, model = Hierarchy(lines.segments[chosen] / looks), Hierarchy(overlay.map_lines.segments / looks)
+    for _ in range(MOST_ROUNDS if len(chosen) >= FEWEST_MATCHES else 0):
+        labels = np.full(len(lines.segments), NULL)
+        labels[chosen] = solver(Problem(data.moved(partial(_in_looks, transform, looks)), model, weights, REACH_PX))
+        if np.count_nonzero(labels != NULL) < FEWEST_MATCHES:
             break
-        ties = alignment.ties
-        after = choose_model(ties, ("affine", "spline"), looks).transform
-        alignment = replace(alignment, transform=after)
-        if np.percentile(np.linalg.norm(after(ties.points) - before(ties.points), axis=1), 95) < SETTLED_PX * looks:
+        found = Alignment(labels, data.corners.points * looks, *_fit(overlay, labels))
+        before, transform = transform, found.transform
+        if _moved_px(before, transform, found.ties) < (SETTLED_PX if transform.warp else P.get("flat",FLAT_SETTLED_PX)) * looks:
             break
-    return alignment
+    return found
 
 
-def _choose_lines(view: View, model: Array, start: Transform, kinds: Array) -> tuple[Array, Array]:
+def _in_looks(transform: Transform, looks: int, points: Array) -> Array:
+    return transform(points * looks) / looks
+
+
+def _moved_px(before: Transform, after: Transform, ties: Ties) -> float:
+    return float(np.percentile(np.linalg.norm(after(ties.points) - before(ties.points), axis=1), 90))
+
+
+def _fit(overlay: Overlay, labels: Array) -> tuple[Ties, Transform, Evidence]:
+    """An affine through the matches or, if both they and the image ask for one, a warp."""
+    looks, lines = overlay.view.looks, overlay.view.lines.take(labels != NULL)
+    weights = lines.weights * np.sqrt(lengths(lines.segments) / (USUAL_LENGTH_PX * looks))
+    ties = Ties.between(lines.segments, overlay.map_lines.segments[labels[labels != NULL]], weights)
+    transform = choose_model(ties.thinned(TRIAL_TIES), ["affine", "spline"], looks).transform
+    evidence = overlay.weigh(transform)
+    trusted = ties.scaled(evidence.trust(ties.points))
+    if transform.warp:
+        flat = choose_model(trusted, ["affine"], looks).transform
+        flat_evidence = overlay.weigh(flat)
+        if evidence.strength < flat_evidence.strength + P.get("gain", WARP_GAIN):
+            return ties.scaled(flat_evidence.trust(ties.points)), flat, flat_evidence
+    return trusted, choose_model(trusted, [transform.model], looks).transform, evidence
+
+
+def _choose_lines(overlay: Overlay, transform: Transform) -> tuple[Array, Array]:
     """The lines that are worth matching, and the evidence that each carries."""
-    lines, shares = view.lines, kinds / max(kinds.max(), 1e-9)
+    view, lines, shares = overlay.view, overlay.view.lines, overlay.kinds / max(overlay.kinds.max(), 1e-9)
     weights = lines.weights * shares[lines.kinds] * lengths(lines.segments) / (USUAL_LENGTH_PX * view.looks)
-    cell_px = 2 * WIDE_PX
-    pieces = subdivide(model, cell_px)[0]
-    cells = lambda segments: (midpoints(segments) // cell_px).astype(np.int64) @ [1, 1 << 24]
-    around = (np.unique(cells(pieces))[:, None] + [x + (y << 24) for x in (-1, 0, 1) for y in (-1, 0, 1)]).ravel()
-    near = np.isin(cells(start(lines.segments) / view.looks), around, kind="sort")
-    chosen = np.flatnonzero(near & (shares[lines.kinds] >= LEAST_SHARE))
-    chosen = np.sort(chosen[np.argsort(-weights[chosen], kind="stable")[:MOST_LINES]])
+    cell_px = 1.5 * REACH_PX
+    mapped = np.zeros([math.ceil(size / cell_px) + 2 for size in view.valid.shape], bool)
+    columns, rows = (midpoints(overlay.pieces(transform).in_view) // cell_px).astype(int).T
+    mapped[rows, columns] = True
+    mapped = ndimage.maximum_filter(mapped, 3)
+    columns, rows = (view.to_view(midpoints(lines.segments)) // cell_px).astype(int).T
+    chosen = np.flatnonzero(mapped[rows, columns] & (shares[lines.kinds] >= LEAST_SHARE))
+    most = max(P.get("few",FEWEST_LINES), int(P.get("lpm",LINES_PER_MEGAPIXEL) * mapped.sum() * cell_px**2 / 1e6))
+    chosen = np.sort(chosen[np.argsort(-weights[chosen], kind="stable")[:most]])
     return chosen, weights[chosen]

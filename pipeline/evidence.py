@@ -3,76 +3,93 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from sar2map.pipeline.align import Alignment
-from sar2map.pipeline.refine import visible_pieces
-from sar2map.pipeline.transform import Transform
-from sar2map.solvers.compute import Array, kernel
+from sar2map.pipeline.extract import View
+from sar2map.solvers.compute import Array, kernel, P
 from sar2map.solvers.segments import lengths, midpoints
 
-REACH = 15  # multilooked pixels that the map is moved aside: more than a warp can be mistaken by
+REACH = 19  # multilooked pixels that the map is moved aside: more than a warp can be mistaken by
 NEAR = 2  # a peak within this distance is the same placement
-REGIONS = 40  # about this many regions share the mapped area,
-LEAST_REGION_PX = 64.0  # but none is so small that speckle drowns it
-MOST_SAMPLES = 16000  # points along the map's lines
-_DISTANCE = np.hypot(*np.mgrid[-REACH : REACH + 1, -REACH : REACH + 1])
+REGIONS = 48  # about this many regions share the mapped area,
+LEAST_REGION_PX = 56.0  # but none is so small that speckle drowns it
+MOST_SAMPLES = 12000  # points along the map's lines
+CLEARLY = 1.5  # standard deviations by which another offset must beat a region's own to contradict it,
+BEYOND_CHANCE = 4.5  # while also beating the best that chance finds among all the offsets
+_DISTANCE = np.hypot(*np.mgrid[-REACH : REACH + 1, -REACH : REACH + 1]).ravel()
 
 
-class Evidence(NamedTuple):
-    """Each region's score as the map moves, in that region's own standard deviations: the scene's own null."""
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """Each region's score as the map moves, in that region's own standard deviations: a null from the scene itself."""
 
-    scores: Array  # (regions, side, side), with no movement in the middle
+    scores: Array  # (regions, offsets)
     lengths: Array  # (regions,) of the map's lines
-    boxes: Array  # (regions, 4) in the scene's pixels
+    centres: Array  # (regions, 2) in the scene's pixels
+    side_px: float  # of a region, in the scene's pixels
 
-    @property
-    def here(self) -> Array:
-        return self.scores[:, _DISTANCE <= NEAR].max(axis=1)
-
-    @property
-    def elsewhere(self) -> Array:
-        return self.scores[:, _DISTANCE > NEAR + 1].max(axis=1)
-
-    @property
-    def contradicted(self) -> float:
-        """The length of map in regions that fit clearly better somewhere else."""
-        return float(self.lengths[(self.elsewhere > self.here + 1) & (self.elsewhere > 4)].sum())
-
-    @property
-    def overall(self) -> Array:
-        """The whole scene's score as the map moves."""
-        weights = np.sqrt(self.lengths)
-        return np.tensordot(weights, self.scores, 1) / max(np.linalg.norm(weights), 1e-9)
+    @cached_property
+    def _overall(self) -> Array:
+        return self._pooled(np.ones((1, len(self.lengths)), bool))[0]
 
     @property
     def strength(self) -> float:
-        return float(self.overall[_DISTANCE <= 1].max())
+        """The whole map's score where it lies."""
+        return float(self._overall[_DISTANCE <= 1].max())
 
     @property
     def shifted_strength(self) -> float:
-        return float(self.overall[_DISTANCE > 2 * NEAR].max())
+        """Its best score anywhere else nearby."""
+        return float(self._overall[_DISTANCE > 2 * NEAR].max())
+
+    @cached_property
+    def contradicted(self) -> Array:
+        """The regions that fit clearly better at another offset, alone or together with their neighbours."""
+        neighbours = np.abs(self.centres[:, None] - self.centres).max(axis=2) < 1.5 * self.side_px
+        found = np.zeros(len(self.lengths), bool)
+        for scores in (self.scores, self._pooled(neighbours)):
+            elsewhere = scores[:, _DISTANCE > NEAR + 1].max(axis=1)
+            found |= elsewhere > np.maximum(scores[:, _DISTANCE <= NEAR].max(axis=1) + CLEARLY, BEYOND_CHANCE)
+        return found
+
+    def trust(self, points: Array) -> Array:
+        """From 0 to 1: how far the image around each point shows the map. Elsewhere a match is as likely chance."""
+        shown = np.clip((self.scores[:, _DISTANCE <= 1.5].max(axis=1) - P.get("t0", 1.5)) / P.get("t1", 3), P.get("t2", 0.1), 1) ** 2
+        return shown[self.region_of(points)]
+
+    def region_of(self, points: Array) -> Array:
+        return ((self.centres**2).sum(axis=1) - 2 * points @ self.centres.T).argmin(axis=1)
+
+    def _pooled(self, members: Array) -> Array:
+        weights = (members * np.sqrt(self.lengths)).astype(np.float32)
+        return weights @ self.scores / np.maximum(np.linalg.norm(weights, axis=1, keepdims=True), 1e-9)
 
 
-def weigh(alignment: Alignment, transform: Transform, kinds: Array) -> Evidence:
-    """`kinds` says how much the map shows as each kind of line."""
-    view = alignment.view
-    placed = visible_pieces(alignment, transform)[1]
-    points, sizes = midpoints(placed), lengths(placed)
-    occupied = len(np.unique(points // LEAST_REGION_PX @ [1, 1 << 20]))
-    side = LEAST_REGION_PX * max(1.0, math.sqrt(occupied / REGIONS))
-    cells, regions = np.unique((points // side).astype(np.int64) @ [1, 1 << 20], return_inverse=True)
-    mixed = _mix(view.response, (kinds / max(np.linalg.norm(kinds), 1e-9)).astype(np.float32))
-    sums = _sums(mixed, placed, regions, len(cells), max(2.0, sizes.sum() / MOST_SAMPLES))
-    aside = sums[:, _DISTANCE > NEAR]
-    total = np.bincount(regions, sizes, len(cells))
-    deviation = np.sqrt(aside.var(axis=1) + 0.1 * total)
-    scores = (sums - aside.mean(axis=1)[:, None, None]) / deviation[:, None, None]
-    corners = np.column_stack([cells % (1 << 20), cells >> 20]) * side
-    boxes = np.hstack([corners, corners + side]) * view.looks + view.box[:2] * 2
-    return Evidence(scores, total, np.minimum(boxes, view.box[2:] * 2))
+class Witness:
+    """A view's response, with the kinds of line mixed as the map shows in it."""
+
+    def __init__(self, view: View, kinds: Array) -> None:
+        self.view = view
+        self._mixed = _mix(view.response, (kinds / max(np.linalg.norm(kinds), 1e-9)).astype(np.float32))
+
+    def weigh(self, pieces: Array) -> Evidence:
+        """`pieces` are the map's lines, cut short and placed in the view's pixels."""
+        if not len(pieces):
+            return Evidence(np.zeros((1, len(_DISTANCE))), np.zeros(1), np.zeros((1, 2)), 1.0)
+        points, sizes = midpoints(pieces), lengths(pieces)
+        occupied = len(np.unique(points // LEAST_REGION_PX @ [1, 1 << 20]))
+        side = LEAST_REGION_PX * max(1.0, math.sqrt(occupied / REGIONS))
+        cells, regions = np.unique((points // side).astype(np.int64) @ [1, 1 << 20], return_inverse=True)
+        sums = _sums(self._mixed, pieces, regions, len(cells), max(2.0, sizes.sum() / MOST_SAMPLES))
+        sums, totals = sums.reshape(len(cells), -1), np.bincount(regions, sizes, len(cells))
+        aside = sums[:, _DISTANCE > NEAR]
+        deviations = np.sqrt(aside.var(axis=1) + 0.1 * totals)  # even blank sea could have scored a little
+        scores = (sums - aside.mean(axis=1)[:, None]) / deviations[:, None].astype(np.float32)
+        centres = (np.column_stack([cells % (1 << 20), cells >> 20]) + 0.5) * side * self.view.looks + self.view.box[:2]
+        return Evidence(scores, totals, centres, side * self.view.looks)
 
 
 @kernel
@@ -92,7 +109,7 @@ def _mix(response: Array, shares: Array) -> Array:
 @kernel
 def _sums(mixed: Array, pieces: Array, regions: Array, count: int, step_px: float) -> Array:
     side = 2 * REACH + 1
-    sums = np.zeros((count, side, side + 1), np.float32)  # an even width vectorises
+    sums = np.zeros((count, side, side + 1), np.float32)  # a width of 40 vectorises
     for n in range(len(pieces)):
         dx, dy = pieces[n, 1, 0] - pieces[n, 0, 0], pieces[n, 1, 1] - pieces[n, 0, 1]
         size = math.sqrt(dx * dx + dy * dy) + 1e-12
@@ -102,8 +119,8 @@ def _sums(mixed: Array, pieces: Array, regions: Array, count: int, step_px: floa
             x, y = pieces[n, 0, 0] + (step + 0.5) / steps * dx, pieces[n, 0, 1] + (step + 0.5) / steps * dy
             if not (0 <= x < mixed.shape[2] - side and 0 <= y < mixed.shape[1] - side + 1):
                 continue
-            for j in range(side):
-                total, one, other = sums[regions[n], j], mixed[0, int(y) + j, int(x) :], mixed[1, int(y) + j, int(x) :]
-                for i in range(len(total)):
-                    total[i] += cosine * one[i] + sine * other[i]
-    return sums[:, :, :side]
+            region, left, top = np.uint64(regions[n]), np.uint64(x), np.uint64(y)
+            for j in range(np.uint64(side)):
+                for i in range(np.uint64(side + 1)):
+                    sums[region, j, i] += cosine * mixed[0, top + j, left + i] + sine * mixed[1, top + j, left + i]
+    return sums[:, :, :side].copy()

@@ -17,6 +17,7 @@ from sar2map.solvers.compute import Array
 from sar2map.solvers.segments import midpoints, normals
 from sar2map.solvers.smoothness import RELIEF_PX
 
+FEWEST_MATCHES = 12  # twice the terms of an affine
 FOLDS = 5
 BLOCKS = 12  # held-out blocks across the matches; errors within one block are not independent
 LEAST_BLOCK_PX = 40.0
@@ -43,8 +44,13 @@ class Ties(NamedTuple):
     def join(cls, parts: Sequence[Ties]) -> Ties:
         return cls(*(np.concatenate(column) for column in zip(*parts, strict=True)))
 
-    def strongest(self, count: int) -> Ties:
-        chosen = np.argsort(-self.weights, kind="stable")[:count]
+    def scaled(self, factors: Array | float) -> Ties:
+        return self._replace(weights=self.weights * factors)
+
+    def thinned(self, count: int) -> Ties:
+        """At most `count`, favouring the strong ones without leaving any region out."""
+        luck = np.random.default_rng(0).exponential(size=len(self.weights))
+        chosen = np.argsort(luck / self.weights)[:count]
         return Ties(*(column[chosen] for column in self))
 
     def residuals(self, transform: Transform) -> Array:
@@ -85,7 +91,7 @@ class Fit:
 
 def fit_model(ties: Ties, basis: Basis, looks: int, start: Transform | None = None) -> Fit:
     """Iteratively reweighted least squares. `start`, if given, tells the first outliers."""
-    design, steps = basis.design(ties.points, ties.normals), 3 if basis.lattice else 5
+    design, steps = basis.design(ties.points, ties.normals), 3 if basis.lattice else 4
     residuals = ties.residuals(start) if start else np.full(len(design), 0.7 * looks)
     for step in range(steps - 1 if start else steps):
         precisions = _precisions(residuals, ties.weights, looks)
@@ -97,9 +103,9 @@ def fit_model(ties: Ties, basis: Basis, looks: int, start: Transform | None = No
     return Fit(transform, basis, ties, looks, design, precisions, _blocks(ties.points, looks))
 
 
-def choose_model(ties: Ties, models: Sequence[str], looks: int, relief_px: float | None = None) -> Fit:
+def choose_model(ties: Ties, models: Sequence[str], looks: int, relief_px: float = RELIEF_PX) -> Fit:
     """The first of `models` that no other clearly beats at predicting held-out blocks."""
-    fits = [fit_model(ties, Basis.around(model, ties.points, relief_px or RELIEF_PX * looks), looks) for model in models]
+    fits = [fit_model(ties, Basis.around(model, ties.points, relief_px), looks) for model in models]
     if len(fits) == 1:
         return fits[0]
     weights = ties.weights / ties.weights.sum()
@@ -123,9 +129,14 @@ def _blocks(points: Array, looks: float) -> Array:
 
 def _precisions(residuals: Array, weights: Array, looks: float) -> Array:
     """Cauchy weights, on a scale taken from the residuals' median."""
-    relative = weights / weights.mean()
-    deviation = max(1.4826 * float(np.median(np.abs(residuals))), 0.1 * looks)
+    relative = weights * weights.sum() / (weights @ weights)  # their sum is the effective number of ties
+    deviation = max(1.4826 * _weighted_median(np.abs(residuals), weights), 0.1 * looks)
     return relative / (CORRELATION * deviation**2) / (1 + (residuals / (OUTLIER * deviation)) ** 2)
+
+
+def _weighted_median(values: Array, weights: Array) -> float:
+    order = np.argsort(values)
+    return float(values[order[np.searchsorted(np.cumsum(weights[order]), weights.sum() / 2)]])
 
 
 def _normal_equations(design: Array, offsets: Array, precisions: Array) -> tuple[Array, Array]:

@@ -38,19 +38,21 @@ def check_placement(best: Patch | None, rivals: Sequence[Patch]) -> list[Check]:
     return checks
 
 
-def check_fit(fit: Fit, patches: Sequence[Patch], accuracy: Accuracy) -> list[Check]:
-    """Is it right everywhere, and well determined?"""
-    looks = patches[0].looks
-    contradicted = sum(
-        patch.evidence.lengths.sum() if patch.distance_px(fit.transform) > STRAY_PX * looks else patch.evidence.contradicted
-        for patch in patches
-    )
-    share = float(contradicted / max(sum(patch.evidence.lengths.sum() for patch in patches), 1e-9))
-    ce90_px = accuracy.ce90_m / accuracy.pixel_m
-    return [
-        _at_most("regions", "Share of the map in regions that fit clearly better somewhere else", share, MOST_CONTRADICTED),
-        _at_most("precision", "Estimated error of the position (CE90), in pixels", ce90_px, LARGEST_CE90_PX * looks),
-    ]
+def check_regions(fit: Fit, patches: Sequence[Patch]) -> Check:
+    """Is it right everywhere?"""
+    total = contradicted = 1e-9
+    for patch in patches:
+        strays = patch.distance_px(fit.transform) > STRAY_PX * fit.looks
+        total += patch.evidence.lengths.sum()
+        contradicted += patch.evidence.lengths[patch.evidence.contradicted | strays].sum()
+    meaning = "Share of the map in regions that fit clearly better somewhere else"
+    return _at_most("regions", meaning, round(float(contradicted / total), 6), MOST_CONTRADICTED)
+
+
+def check_precision(accuracy: Accuracy, looks: int) -> Check:
+    """Do the matches determine it?"""
+    meaning = "Estimated error of the position (CE90), in pixels"
+    return _at_most("precision", meaning, accuracy.ce90_m / accuracy.pixel_m, LARGEST_CE90_PX * looks)
 
 
 def passed(checks: Sequence[Check]) -> bool:

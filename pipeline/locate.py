@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import logging
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,6 +26,8 @@ log = logging.getLogger(__name__)
 
 USUAL = Search(shift=120.0, turn_deg=10.5, scale=0.055)  # 100 px, 10 degrees and 5 %, each with a margin
 ANYWHERE = Search(scale=0.115, mirror=True)  # a stated pixel size is good to 10 %
+QUICK_SCORE = 14.0  # standard deviations; chance reaches about 10
+QUICK_DRIFT_PX = 8.0  # at the corners; a pose that turns or scales by more may have slipped on a regular grid
 FINEST_PX = 3.0  # the pose's last grid, in multilooked pixels; what is finer is left to the solver
 SIMPLIFY_PX = 0.4  # the map is straightened by less than the image could show
 WARP_MARGIN_PX = 64  # the map is kept this far around a posed view
@@ -50,8 +54,8 @@ class Candidate:
         return MapLines(*(column[inside[:, 0] & inside[:, 1]] for column in vars(self.map_lines).values()))
 
 
-def locate(view: View, job: Job) -> list[Candidate]:
-    """The likeliest places of a first view, best first."""
+def locate(view: View, job: Job) -> Iterator[list[Candidate]]:
+    """The likeliest places of a first view, best first. A quick search may come before the full one."""
     if job.georeferencing:
         search = _usual_search(job, job.georeferencing)
         if 2 * search.shift > WIDEST_SEARCH * _side(view.box):
@@ -60,12 +64,31 @@ def locate(view: View, job: Job) -> list[Candidate]:
                 "scene: give a smaller one, or place the scene roughly first."
             )
         box = _reach(view.box, Transform(), _margin_px(view.box, job, search))
-        return _locate_near(view, job.maps, job.georeferencing, Transform(), search, box, np.divide(job.size, 2))
+        with job.timing("read map"):
+            map_lines = job.maps.lines(job.georeferencing, box, SIMPLIFY_PX * view.looks)
+        near = partial(_locate_near, view, map_lines, job.georeferencing, Transform(), pivot=np.divide(job.size, 2))
+        with job.timing("pose"):
+            shifted = near(replace(search, turn_deg=0.0, scale=0.0))
+        if _is_plain_shift(shifted, view):
+            yield shifted
+        with job.timing("pose"):
+            found = near(search)
+        yield found
+        return
     spacings = spacings_m(job, view.box)
     if len(spacings) > 1:
         log.warning("No pixel size was given, so %.3g to %.3g m are searched. --pixel-size is quicker.", spacings[-1][0], spacings[0][0])
-    found = [each for spacing_m in spacings for each in _locate_anywhere(view, job.maps, spacing_m)]
-    return sorted(found, key=lambda candidate: -candidate.score)
+    with job.timing("pose"):
+        found = [each for spacing_m in spacings for each in _locate_anywhere(view, job.maps, spacing_m)]
+    yield sorted(found, key=lambda candidate: -candidate.score)
+
+
+def _is_plain_shift(candidates: list[Candidate], view: View) -> bool:
+    """Most scenes are only shifted. A pose that is strong, and still a shift once rescored, needs no wider vote."""
+    if not candidates or candidates[0].score < QUICK_SCORE:
+        return False
+    moves = candidates[0].transform(_corners(view.box)) - _corners(view.box)
+    return bool(np.linalg.norm(moves - moves.mean(axis=0), axis=1).max() < QUICK_DRIFT_PX * view.looks)
 
 
 def locate_window(view: View, maps: Maps, georeferencing: Georeferencing, guess: Transform, shift_px: float) -> list[Candidate]:
@@ -73,7 +96,7 @@ def locate_window(view: View, maps: Maps, georeferencing: Georeferencing, guess:
     corners = _corners(view.box)
     plane = Transform("affine", np.linalg.lstsq(np.column_stack([corners, np.ones(4)]), guess(corners))[0].T)
     box = _reach(view.box, plane, shift_px + WARP_MARGIN_PX * view.looks / 2)
-    return _locate_near(view, maps, georeferencing, plane, Search(shift_px, turn_deg=0.0), box, None)
+    return _locate_near(view, maps.lines(georeferencing, box, SIMPLIFY_PX * view.looks), georeferencing, plane, Search(shift_px, 0.0))
 
 
 def check_searchable(job: Job) -> None:
@@ -131,9 +154,8 @@ def _margin_px(box: Box, job: Job, search: Search) -> float:
 
 
 def _locate_near(
-    view: View, maps: Maps, georeferencing: Georeferencing, guess: Transform, search: Search, box: Box, pivot: Array | None
+    view: View, map_lines: MapLines, georeferencing: Georeferencing, guess: Transform, search: Search, pivot: Array | None = None
 ) -> list[Candidate]:
-    map_lines = maps.lines(georeferencing, box, SIMPLIFY_PX * view.looks)
     lines = view.lines._replace(segments=guess(view.lines.segments))
     poses = propose_poses(lines, Lines.plain(map_lines.segments), search, FINEST_PX * view.looks, pivot)
     return [

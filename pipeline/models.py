@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy.spatial import cKDTree
 
-from sar2map.pipeline.transform import Transform, Warp, spline_weights
+from sar2map.pipeline.transform import WARPS, Transform, Warp, spline_weights
 from sar2map.solvers.compute import Array, kernel
 from sar2map.solvers.smoothness import smooth_fields
 
@@ -40,7 +40,7 @@ class Basis:
     def around(cls, model: str, points: Array, relief_px: float) -> Basis:
         low, high = points.min(axis=0), points.max(axis=0)
         basis = cls(model, (low + high) / 2, max(float((high - low).max()) / 2, 1.0))
-        if model not in ("polynomial", "spline"):
+        if model not in WARPS:
             return basis
         length_px = relief_px
         while len(np.unique((points - low) // length_px @ [1, 1 << 20])) > MOST_CELLS:

@@ -7,16 +7,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sar2map.pipeline.align import FEWEST_MATCHES, Alignment, align
-from sar2map.pipeline.evidence import Evidence, weigh
+from sar2map.pipeline.align import Alignment, align
+from sar2map.pipeline.evidence import Evidence
 from sar2map.pipeline.extract import Box, View
 from sar2map.pipeline.fit import Fit, Ties, choose_model
 from sar2map.pipeline.job import Job
 from sar2map.pipeline.locate import Candidate
+from sar2map.pipeline.overlay import Overlay
 from sar2map.pipeline.read.georeferencing import Georeferencing
 from sar2map.pipeline.refine import image_ties, refine
 from sar2map.pipeline.registration import Matches
-from sar2map.pipeline.transform import Transform
+from sar2map.pipeline.transform import WARPS, Transform
 from sar2map.solvers.compute import Array, parallel_map
 from sar2map.solvers.problem import NULL
 
@@ -58,23 +59,24 @@ def join_matches(patches: Sequence[Patch]) -> Matches:
 
 def _study(view: View, candidate: Candidate, job: Job, models: Sequence[str]) -> Patch | None:
     with job.timing("solve"):
-        map_lines = candidate.lines_around(view, job.maps)
-        alignment = align(view, map_lines, candidate.transform, candidate.kinds, job.options.solver)
-    if alignment.count < FEWEST_MATCHES:
+        overlay = Overlay(view, candidate.lines_around(view, job.maps), candidate.kinds)
+        alignment = align(overlay, candidate.transform, job.options.solver)
+    if alignment is None:
         return None
     with job.timing("fit"):
-        ties = alignment.ties
-        fit = choose_model(ties, models, view.looks)
-        measured = image_ties(alignment, fit.transform)
+        warped = alignment.transform.warp is not None
+        fit = choose_model(alignment.ties, [model for model in models if (model in WARPS) == warped] or models, view.looks)
+        measured = image_ties(overlay, fit.transform)
+        measured = measured.scaled(alignment.evidence.trust(measured.points))
         fit = refine(fit, measured)
     with job.timing("judge"):
-        evidence = weigh(alignment, fit.transform, candidate.kinds)
-    matches, valid_px = _matches(alignment), int(view.valid.sum()) * view.looks**2
-    return Patch(view.box, view.looks, candidate.georeferencing, matches, ties, measured, fit, evidence, valid_px)
+        evidence = overlay.weigh(fit.transform)
+    matches, valid_px = _matches(overlay, alignment), int(view.valid.sum()) * view.looks**2
+    return Patch(view.box, view.looks, candidate.georeferencing, matches, alignment.ties, measured, fit, evidence, valid_px)
 
 
-def _matches(alignment: Alignment) -> Matches:
-    view, map_lines, labels = alignment.view, alignment.map_lines, alignment.labels
+def _matches(overlay: Overlay, alignment: Alignment) -> Matches:
+    view, map_lines, labels = overlay.view, overlay.map_lines, alignment.labels
     matched: Array = labels != NULL
     return Matches(
         view.lines.segments,

@@ -6,34 +6,22 @@ import math
 
 import numpy as np
 
-from sar2map.pipeline.align import FEWEST_MATCHES, Alignment
-from sar2map.pipeline.fit import Fit, Ties, fit_model
+from sar2map.pipeline.fit import FEWEST_MATCHES, Fit, Ties, fit_model
+from sar2map.pipeline.overlay import Overlay
 from sar2map.pipeline.transform import Transform
 from sar2map.solvers.compute import Array, kernel
-from sar2map.solvers.segments import lengths, midpoints, normals, subdivide
+from sar2map.solvers.segments import lengths, normals
 
 REACH_PX = 2  # finding the correspondence is the solver's job; this only sharpens it
-PIECE_PX = 16.0  # long enough to average the speckle, short enough to follow a warp
-MOST_PIECES = 4000  # more no longer lower the error
+MOST_PIECES = 2500  # more no longer lower the error
 LEAST_CONTRAST = 2.5  # a piece shows in the image if its peak is this many deviations of speckle
 CENTRE = REACH_PX + 1
 
 
-def visible_pieces(alignment: Alignment, transform: Transform) -> tuple[Array, Array, Array]:
-    """The map in short pieces over the view's valid part: in the map's frame, in the view's, and their map lines."""
-    view = alignment.view
-    pieces, parents = subdivide(alignment.map_lines.segments, PIECE_PX * view.looks)
-    placed = view.to_view(transform.inverse(pieces, 0.01))
-    columns, rows = np.floor(midpoints(placed)).astype(int).T
-    inside = np.flatnonzero((columns >= 0) & (columns < view.valid.shape[1]) & (rows >= 0) & (rows < view.valid.shape[0]))
-    inside = inside[view.valid[rows[inside], columns[inside]]]
-    return pieces[inside], placed[inside], parents[inside]
-
-
-def image_ties(alignment: Alignment, transform: Transform) -> Ties:
+def image_ties(overlay: Overlay, transform: Transform) -> Ties:
     """Tie each piece of the map that shows in the image to the peak of the response across it."""
-    view, map_lines = alignment.view, alignment.map_lines
-    pieces, placed, parents = visible_pieces(alignment, transform)
+    view, map_lines = overlay.view, overlay.map_lines
+    pieces, placed, parents = overlay.pieces(transform)
     longest = np.sort(np.argsort(-lengths(pieces), kind="stable")[:MOST_PIECES])
     pieces, placed, parents = pieces[longest], placed[longest], parents[longest]
     profiles = _profiles(view.response, placed)
@@ -54,7 +42,7 @@ def refine(fit: Fit, measured: Ties) -> Fit:
     parts = []
     for ties in (fit.ties, measured):
         scatter = max(float(np.median(np.abs(ties.residuals(fit.transform)))), 0.05 * fit.looks)
-        parts.append(ties._replace(weights=ties.weights / ties.weights.mean() / scatter**2))
+        parts.append(ties.scaled(ties.weights.sum() / (ties.weights @ ties.weights) / scatter**2))
     refined = fit_model(Ties.join(parts), fit.basis, fit.looks, fit.transform)
     moves = refined.transform(fit.ties.points) - fit.transform(fit.ties.points)
     return refined if np.linalg.norm(moves, axis=1).max() <= REACH_PX * fit.looks else fit

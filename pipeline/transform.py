@@ -14,7 +14,8 @@ import numpy as np
 
 from sar2map.solvers.compute import Array, kernel
 
-MODELS = ("shift", "similarity", "affine", "polynomial", "spline")
+WARPS = ("spline", "polynomial")  # the spline comes first, as it is the safer away from the matches
+MODELS = ("shift", "similarity", "affine", *WARPS)
 
 
 @dataclass(frozen=True, eq=False)

@@ -103,9 +103,9 @@ def fit_patches(patches: list[Patch], models: tuple[str, ...], refined: bool = T
         return patches[0].fit
     looks, share = patches[0].looks, MOST_TIES // len(patches)
     centres = np.array([patch.ties.points.mean(axis=0) for patch in patches])
-    relief_px = max(RELIEF_PX * looks, 1.3 * float(np.median(cKDTree(centres).query(centres, 3)[0][:, -1 if len(patches) > 2 else 1])))
-    fit = choose_model(Ties.join([patch.ties.strongest(share) for patch in patches]), models, looks, relief_px=relief_px)
-    return refine(fit, Ties.join([patch.image_ties.strongest(share) for patch in patches])) if refined else fit
+    relief_px = max(RELIEF_PX, 1.3 * float(np.median(cKDTree(centres).query(centres, 3)[0][:, -1 if len(patches) > 2 else 1])))
+    fit = choose_model(Ties.join([patch.ties.thinned(share) for patch in patches]), models, looks, relief_px=relief_px)
+    return refine(fit, Ties.join([patch.image_ties.thinned(share) for patch in patches])) if refined else fit
 
 
 def _spread_out(first: Patch, job: Job, side_px: int) -> Array:

@@ -53,3 +53,10 @@ def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         return [function(item) for item in items]
     with ThreadPoolExecutor(threads, _WORKER) as pool:
         return list(pool.map(function, items))
+
+
+def together(first: Callable[[], T], second: Callable[[], R]) -> tuple[T, R]:
+    """Run two independent steps side by side."""
+    steps: list[Callable[[], Any]] = [first, second]
+    one, other = parallel_map(lambda step: step(), steps)
+    return one, other

@@ -6,11 +6,8 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
 from sar2map.solvers.compute import Array, kernel
-
-SURROUND_CELLS = 5  # a field is compared with its mean over this many cells: a common heading alone proves nothing
 
 
 class Lines(NamedTuple):
@@ -49,14 +46,29 @@ def spread_around(lines: Lines, cell: float, margin_cells: int) -> Field:
 
 
 def whiten(field: Field) -> Field:
-    size = (1, SURROUND_CELLS, SURROUND_CELLS, 1)
-    return field._replace(values=field.values - ndimage.uniform_filter(field.values, size, mode="constant"))
+    return field._replace(values=field.values - np.stack([_surround(part) for part in field.values]))
 
 
 def local_energy(field: Field) -> Array:
     """The mean square `(rows, columns, kinds)` around each cell: how much it could score by chance."""
-    squares = field.values[0] ** 2 + field.values[1] ** 2
-    return np.maximum(ndimage.uniform_filter(squares, (SURROUND_CELLS, SURROUND_CELLS, 1), mode="constant"), 0)
+    return _surround(field.values[0] ** 2 + field.values[1] ** 2)
+
+
+@kernel
+def _surround(values: Array) -> Array:
+    """The mean over 5 x 5 cells. A field is compared with it, since a common heading alone proves nothing."""
+    rows, columns, kinds = values.shape
+    flat, means = values.reshape(rows, -1), np.empty((rows, columns * kinds), np.float32)
+    sums = np.zeros((columns + 4) * kinds, np.float32)
+    far_left, left, middle, right, far_right = sums, sums[kinds:], sums[2 * kinds :], sums[3 * kinds :], sums[4 * kinds :]
+    for y in range(rows):
+        sums[:] = 0
+        for row in range(max(y - 2, 0), min(y + 3, rows)):
+            for x in range(columns * kinds):
+                middle[x] += flat[row, x]
+        for x in range(columns * kinds):
+            means[y, x] = (far_left[x] + left[x] + middle[x] + right[x] + far_right[x]) * np.float32(1 / 25)
+    return means.reshape(rows, columns, kinds)
 
 
 def bounds(segments: Array) -> tuple[Array, Array]:
@@ -72,10 +84,10 @@ def samples(segments: Array, cell: float) -> Array:
 
 @kernel
 def _pieces(segments: Array, i: int) -> tuple[int, float, float, float, float, float]:
-    """Split a segment into steps of at most half a cell: their count, vector, length and doubled-angle vector."""
+    """Split a segment into steps of less than a cell: their count, vector, length and doubled-angle vector."""
     dx, dy = segments[i, 1, 0] - segments[i, 0, 0], segments[i, 1, 1] - segments[i, 0, 1]
     size = math.sqrt(dx * dx + dy * dy) + 1e-12
-    steps = int(2 * size) + 1
+    steps = int(1.5 * size) + 1
     return steps, dx / steps, dy / steps, size / steps, (dx * dx - dy * dy) / (size * steps), 2 * dx * dy / (size * steps)
 
 
@@ -88,12 +100,16 @@ def _spread(segments: Array, weights: Array, kinds: Array, values: Array) -> Non
             x, y = segments[i, 0, 0] + (step + 0.5) * dx - 0.5, segments[i, 0, 1] + (step + 0.5) * dy - 0.5
             if not (0 <= x < columns - 1 and 0 <= y < rows - 1):
                 continue
-            for row in range(int(y), int(y) + 2):
-                for column in range(int(x), int(x) + 2):
-                    share = weights[i] * (1 - abs(x - column)) * (1 - abs(y - row))
-                    values[0, row, column, kinds[i]] += share * cosine
-                    values[1, row, column, kinds[i]] += share * sine
-                    values[2, row, column, kinds[i]] += share * size
+            left, top, kind = np.uint32(x), np.uint32(y), np.uint32(kinds[i])
+            u, v = np.float32(x - left), np.float32(y - top)
+            right, bottom = np.uint32(left + 1), np.uint32(top + 1)
+            for part, amount in enumerate((cosine * weights[i], sine * weights[i], size * weights[i])):
+                lower = np.float32(amount) * v
+                upper = np.float32(amount) - lower
+                values[part, top, left, kind] += upper - upper * u
+                values[part, top, right, kind] += upper * u
+                values[part, bottom, left, kind] += lower - lower * u
+                values[part, bottom, right, kind] += lower * u
 
 
 @kernel

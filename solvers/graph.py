@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial import Delaunay
 
-from sar2map.solvers.compute import Array
+from sar2map.solvers.compute import Array, kernel
 
 
 class Lists(NamedTuple):
@@ -19,8 +19,7 @@ class Lists(NamedTuple):
     @classmethod
     def from_pairs(cls, owners: Array, items: Array, count: int) -> Lists:
         """Group `items` by their owner, keeping their order."""
-        starts = np.concatenate([[0], np.cumsum(np.bincount(owners, minlength=count))])
-        return cls(starts.astype(np.int64), items[np.argsort(owners, kind="stable")].astype(np.int64))
+        return cls(*_group(np.ascontiguousarray(owners, np.int64), np.ascontiguousarray(items, np.int64), int(count)))
 
     def owners(self) -> Array:
         """The node that each item belongs to."""
@@ -28,6 +27,20 @@ class Lists(NamedTuple):
 
     def of(self, node: int) -> Array:
         return self.items[self.starts[node] : self.starts[node + 1]]
+
+
+@kernel
+def _group(owners: Array, items: Array, count: int) -> tuple[Array, Array]:
+    """A counting sort."""
+    ends, grouped = np.zeros(count + 2, np.int64), np.empty(len(items), np.int64)
+    for owner in owners:
+        ends[owner + 2] += 1
+    for owner in range(count):
+        ends[owner + 2] += ends[owner + 1]
+    for k in range(len(items)):
+        grouped[ends[owners[k] + 1]] = items[k]
+        ends[owners[k] + 1] += 1
+    return ends[:-1], grouped
 
 
 def delaunay(points: Array) -> Lists:

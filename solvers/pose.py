@@ -7,15 +7,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from sar2map.solvers.compute import P, Array, parallel_map
+from sar2map.solvers.compute import Array, parallel_map
 from sar2map.solvers.fields import Lines
 from sar2map.solvers.rescore import Pose, Rescorer
-from sar2map.solvers.vote import Search, Spread, vote
+from sar2map.solvers.vote import Search, Spread, vote, work
 
-VOTE_CELLS = 48  # across the data or the model, whichever is smaller: enough to tell places apart
-NEAR_POSES = 16  # poses rescored after a bounded search
-FAR_POSES = 160  # and after an unbounded one, where chance throws up more
-KEEP = 0.35  # the share that each finer grid passes on
+MOST_CELLS, FEWEST_CELLS = 64, 32  # across the data or the model, whichever is smaller; fewer cannot tell places apart
+WORK = 6e7  # between those, the cells are as fine as this many scored poses allow
+LARGEST_RATIO = 8  # a model this many times smaller than the data no longer makes the cells finer
+NEAR_POSES = 20  # poses rescored after a search of less than the data's size
+FAR_POSES = 160  # and after a wider one, where chance throws up more
+KEEP = 0.3  # the share that each finer grid passes on
 RIVALS = 4  # poses that are always passed on, so that the best has something to be judged against
 
 
@@ -26,24 +28,24 @@ def propose_poses(data: Lines, model: Lines, search: Search, finest: float, pivo
     """
     if not len(data.segments) or not len(model.segments):
         return []
-    VOTE_CELLS, NEAR_POSES, KEEP = P.get("vc",64), P.get("near",20), P.get("keep",.35)
-    finest *= P.get("fin",1)
     extent = Spread.of(data.segments)
     smaller = min(extent, Spread.of(model.segments), key=lambda spread: spread.breadth)
-    cell = max(smaller.breadth / VOTE_CELLS, smaller.radius / VOTE_CELLS, extent.breadth / (8 * VOTE_CELLS), finest)
-    count = FAR_POSES if math.isinf(search.shift) else NEAR_POSES
     if pivot is not None:
-        lever = np.linalg.norm(extent.centre - pivot) * search.drift
-        search = replace(search, shift=search.shift + float(lever))
-    matrices, scores = vote(data, model, search, cell, smaller.radius)
+        search = replace(search, shift=search.shift + float(np.linalg.norm(extent.centre - pivot)) * search.drift)
+    size = max(smaller.breadth, smaller.radius, extent.breadth / LARGEST_RATIO)
+    cell = max(size / MOST_CELLS, finest)
+    while cell < size / FEWEST_CELLS and work(data, model, search, cell, smaller.radius) > WORK:
+        cell *= 1.1
+    count = FAR_POSES if search.shift > 3 * extent.breadth else NEAR_POSES
+    matrices = vote(data, model, search, cell, smaller.radius)
     matrices = matrices[distinct(matrices, extent, 2 * cell, count)]
-    levels = max(1, round(math.log2(cell / finest)))
     poses: list[Pose] = []
-    for size in np.geomspace(cell, finest, levels + 1)[1:]:
-        poses = sorted(parallel_map(Rescorer(data, model, size, search), matrices), key=lambda pose: -pose.score)
-        count = max(RIVALS, round(count * KEEP))
-        poses = [poses[k] for k in distinct(np.array([pose.matrix for pose in poses]), extent, 2 * size, count)]
-        matrices = np.array([pose.matrix for pose in poses])
+    for fine in np.geomspace(cell, finest, max(1, round(math.log2(cell / finest))) + 1)[1:]:
+        rescore, count = Rescorer(data, model, fine, search), max(RIVALS, round(count * KEEP))
+        for kept in (2 * count, count):  # the second pass finishes what one step could not reach
+            poses = sorted(parallel_map(rescore, matrices), key=lambda pose: -pose.score)
+            poses = [poses[k] for k in distinct(np.array([pose.matrix for pose in poses]), extent, 2 * fine, kept)]
+            matrices = np.array([pose.matrix for pose in poses])
     return poses
 
 
@@ -51,7 +53,7 @@ def distinct(matrices: Array, extent: Spread, apart: float, count: int) -> list[
     """The first `count` poses that each put the data at least `apart` from where all earlier ones do."""
     probes = extent.centre + extent.radius * np.array([[1, 0], [-1, 0], [0, 1], [0, -1]])
     placed = (matrices[:, :, :2] @ probes.T + matrices[:, :, 2:]).reshape(len(matrices), -1)
-    free, chosen = np.ones(len(matrices), bool), []
+    free, chosen = np.ones(len(matrices), bool), list[int]()
     while free.any() and len(chosen) < count:
         chosen.append(int(free.argmax()))
         free &= ((placed - placed[chosen[-1]]) ** 2).sum(axis=1) > len(probes) * apart**2

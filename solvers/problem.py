@@ -39,25 +39,14 @@ class Problem:
     def candidates(self) -> Lists:
         """The model lines within reach of each data line, and parallel to it within its noise."""
         data, model = self.data.lines, self.model.lines
-        pairs = near_pairs(data, model, self.reach_px + 2 * self.noise_px)
-        allowed = np.sin(np.minimum(MAX_TURN + 4 * self.noise_px / np.maximum(lengths(data), 1e-9), math.pi / 2))
-        pairs = pairs[_sines(data, model, pairs) <= allowed[pairs[:, 0]]]
+        allowed = np.minimum(MAX_TURN + 4 * self.noise_px / np.maximum(lengths(data), 1e-9), math.pi / 2)
+        pairs = near_pairs(data, model, self.reach_px + 2 * self.noise_px, (0.0, allowed))
+        pairs = pairs[(lengths(data) > 0)[pairs[:, 0]] & (lengths(model) > 0)[pairs[:, 1]]]
         return Lists.from_pairs(pairs[:, 0], pairs[:, 1], len(data))
 
 
 Solver = Callable[[Problem], Array]
 """Returns one label for each data line: the index of a model line, or `NULL`."""
-
-
-@kernel
-def _sines(data: Array, model: Array, pairs: Array) -> Array:
-    sines = np.empty(len(pairs))
-    for k in range(len(pairs)):
-        i, a = pairs[k, 0], pairs[k, 1]
-        ux, uy = data[i, 1, 0] - data[i, 0, 0], data[i, 1, 1] - data[i, 0, 1]
-        vx, vy = model[a, 1, 0] - model[a, 0, 0], model[a, 1, 1] - model[a, 0, 1]
-        sines[k] = abs(ux * vy - uy * vx) / math.sqrt((ux * ux + uy * uy) * (vx * vx + vy * vy))
-    return sines
 
 
 @kernel

@@ -7,11 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sar2map.solvers.compute import P, Array, kernel
+from sar2map.solvers.compute import Array, kernel
 from sar2map.solvers.fields import Lines, local_energy, samples, spread_around, whiten
+from sar2map.solvers.vote import Search
 
 REACH = 4  # cells; a pose from a grid twice as coarse is good to two, plus what it could not express
 BLOCKS = 8  # along the longer side of the data; each is small enough to move as a whole
+STRAIN_UNIT = 0.05  # stretching one axis by this much
+STIFFNESS = 1.3  # costs this many standard deviations of score
 SIDE = 2 * REACH + 1
 
 
@@ -24,43 +27,29 @@ class Pose(NamedTuple):
 class Rescorer:
     """The data's field and the model's samples at one cell size."""
 
-    def __init__(self, data: Lines, model: Lines, cell: float, search) -> None:
-        self.search = search
+    def __init__(self, data: Lines, model: Lines, cell: float, search: Search) -> None:
         self.field = whiten(spread_around(data, cell, 2 * REACH))
         self.energy = local_energy(self.field)
         self.energy += 0.1 * self.energy.mean(axis=(0, 1)) + 1e-9  # a blank sea is not certain to stay blank
         self.samples = samples(model.segments, cell)
+        self.scale_unit = max(search.scale, STRAIN_UNIT)
 
     def __call__(self, matrix: Array) -> Pose:
-        for _ in range(P.get("rep",2)):
-            pose = self.once(matrix)
-            matrix = pose.matrix
-        return pose
-
-    def once(self, matrix: Array) -> Pose:
         values, origin, cell = self.field
         to_cells = np.array([[1, 0, -origin[0]], [0, 1, -origin[1]], [0, 0, cell]]) / cell
         back = to_cells @ np.linalg.inv(np.vstack([matrix, [0, 0, 1]]))
-        flat = values.reshape(2, values.shape[1], -1)
-        volumes, centres, variance = _volumes(flat, self.energy, self.samples, back)
+        volumes, centres, variance = _volumes(values.reshape(2, values.shape[1], -1), self.energy, self.samples, back)
         if not len(centres):
             return Pose(matrix, 0.0, np.zeros(values.shape[3]))
-        volumes = volumes.reshape(len(centres), SIDE, SIDE, -1)
-        # Long lines and regular grids score by chance more than their energy foretells; the volumes show how much.
-        k=P.get("self",0.); variance = (1-k)*variance / 2 + k*(volumes * volumes).sum(axis=(0, 1, 2)) / SIDE**2 + 1e-9
-        volumes /= np.sqrt(variance).astype(np.float32)
+        volumes = volumes.reshape(len(centres), SIDE, SIDE, -1) / np.sqrt(variance / 2).astype(np.float32)
         middle = centres.mean(axis=0)
-        half = max(np.abs(centres - middle).max(), 1.0)
-        linear = back[:2, :2] * cell
-        stretch = linear @ linear.T
-        strain = (stretch - np.eye(2)) / 2
-        step, kinds = _climb(volumes, (centres - middle) / half, strain, 1 / half, P.get("stiff",1.3)/0.05**2, 0. if self.search.scale>.1 else 1.)
-        strain = strain + (step[:, :2] + step[:, :2].T) / 2 / half
+        half = max(float(np.abs(centres - middle).max()), 1.0)
+        strain = (back[:2, :2] @ back[:2, :2].T * cell**2 - np.eye(2)) / 2
+        step, kinds, score = _climb(volumes, (centres - middle) / half, strain, 1 / half, self.scale_unit)
         nudge = np.eye(3)
         nudge[:2, :2] += step[:, :2] / half
         nudge[:2, 2] = step[:, 2] - step[:, :2] @ middle / half
-        kinds = np.maximum(kinds, 0)
-        return Pose((np.linalg.inv(nudge @ back) @ to_cells)[:2], math.sqrt(kinds @ kinds) - _strain(strain, step*0, 0., P.get("stiff",1.3)/0.05**2, 0. if self.search.scale>.1 else 1.), kinds)
+        return Pose((np.linalg.inv(nudge @ back) @ to_cells)[:2], score, np.maximum(kinds, 0))
 
 
 @kernel
@@ -111,15 +100,16 @@ def _total(volumes: Array, kind: int, where: Array, step: Array) -> float:
 
 
 @kernel
-def _strain(strain, step, unit, stiffness, bulk):
+def _penalty(strain: Array, step: Array, unit: float, scale_unit: float) -> float:
+    """What a pose pays for its change of scale and of shape, which would otherwise let it chase clutter."""
     xx, yy = strain[0, 0] + step[0, 0] * unit, strain[1, 1] + step[1, 1] * unit
     xy = strain[0, 1] + (step[0, 1] + step[1, 0]) * unit / 2
-    return stiffness * (bulk * (xx + yy) ** 2 / 2 + (xx - yy) ** 2 / 2 + 2 * xy * xy)
+    return STIFFNESS * (((xx + yy) / scale_unit) ** 2 + ((xx - yy) ** 2 + 4 * xy * xy) / STRAIN_UNIT**2) / 2
 
 
 @kernel
-def _climb(volumes: Array, where: Array, strain, unit, stiffness, bulk) -> tuple[Array, Array]:
-    """The affine step that scores best, and each kind's score there."""
+def _climb(volumes: Array, where: Array, strain: Array, unit: float, scale_unit: float) -> tuple[Array, Array, float]:
+    """The affine step that scores best, each kind's score there, and their joint score less the penalty."""
     kinds = volumes.shape[3]
     step, scores, mix = np.zeros((2, 3)), np.zeros(kinds), np.ones(kinds) / math.sqrt(kinds)
     mixed = np.zeros((len(where), SIDE, SIDE, 1), np.float32)
@@ -130,13 +120,13 @@ def _climb(volumes: Array, where: Array, strain, unit, stiffness, bulk) -> tuple
                     mixed[b, j, i, 0] = 0
                     for kind in range(kinds):
                         mixed[b, j, i, 0] += mix[kind] * volumes[b, j, i, kind]
-        best, width = _total(mixed, 0, where, step) - _strain(strain, step, unit, stiffness, bulk), 2 * extent + 1
+        best, width = _total(mixed, 0, where, step) - _penalty(strain, step, unit, scale_unit), 2 * extent + 1
         for axis in (0, 1, 0):
             trial, start = step.copy(), step[axis].copy()
             for code in range(width**3):
                 for term in range(3):
                     trial[axis, term] = start[term] + stride * (code // width**term % width - extent)
-                total = _total(mixed, 0, where, trial) - _strain(strain, trial, unit, stiffness, bulk)
+                total = _total(mixed, 0, where, trial) - _penalty(strain, trial, unit, scale_unit)
                 if total > best:
                     best = total
                     step[axis] = trial[axis]
@@ -144,4 +134,4 @@ def _climb(volumes: Array, where: Array, strain, unit, stiffness, bulk) -> tuple
             scores[kind] = _total(volumes, kind, where, step)
             mix[kind] = max(scores[kind], 0.1)
         mix /= math.sqrt((mix * mix).sum())
-    return step, scores
+    return step, scores, (mix * scores).sum() - _penalty(strain, step, unit, scale_unit)

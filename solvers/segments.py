@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from sar2map.solvers.compute import Array, kernel
+from sar2map.solvers.graph import Lists
 
 
 def midpoints(segments: Array) -> Array:
@@ -14,7 +15,8 @@ def midpoints(segments: Array) -> Array:
 
 
 def lengths(segments: Array) -> Array:
-    return np.hypot(*(segments[:, 1] - segments[:, 0]).T)
+    dx, dy = segments[:, 1, 0] - segments[:, 0, 0], segments[:, 1, 1] - segments[:, 0, 1]
+    return np.sqrt(dx * dx + dy * dy)
 
 
 def directions(segments: Array) -> Array:
@@ -51,81 +53,78 @@ def _subdivide(segments: Array, counts: Array) -> Array:
     return pieces
 
 
-def near_pairs(first: Array, second: Array, radius: float, angles: tuple[float, float] = (0.0, math.pi / 2)) -> Array:
+def near_pairs(
+    first: Array, second: Array, radius: float, angles: tuple[float, float | Array] = (0.0, math.pi / 2)
+) -> Array:
     """Index pairs `(k, 2)` of segments within `radius` of each other, at an acute angle in `angles` (radians).
 
-    The pairs are ordered by their first index. The cost is linear in the total length of the segments.
+    The largest angle may be given for each of `first`. The pairs are ordered by their first index.
+    The cost is linear in the total length of the segments.
     """
     if not len(first) or not len(second):
         return np.empty((0, 2), np.int64)
-    first, second = np.ascontiguousarray(first, float), np.ascontiguousarray(second, float)
     origin = np.array([second[..., 0].min(), second[..., 1].min()])
-    extent = np.array([second[..., 0].max(), second[..., 1].max()]) - origin
-    cell = float(max(radius, math.sqrt(extent.prod() / len(second)), extent.max() / 2048, 1e-9))
+    first, second = np.ascontiguousarray(first - origin), np.ascontiguousarray(second - origin)
+    extent = np.array([second[..., 0].max(), second[..., 1].max()])
+    cell = float(max(radius / 2, math.sqrt(extent.prod() / len(second)), extent.max() / 2048, 1e-9))
     columns, rows = (extent // cell).astype(int) + 1
     pieces, parents = subdivide(second, cell)
-    where = ((midpoints(pieces) - origin) / cell).astype(np.int64)
-    cells = np.minimum(where[:, 1], rows - 1) * columns + np.minimum(where[:, 0], columns - 1)
-    starts = np.concatenate([[0], np.cumsum(np.bincount(cells, minlength=rows * columns))])
-    members = parents[np.argsort(cells, kind="stable")]
-    cosines = (math.cos(angles[1]) - 1e-9, math.cos(angles[0]) + 1e-9)
+    x, y = np.minimum((midpoints(pieces) / cell).astype(np.int64), [columns - 1, rows - 1]).T
+    starts, members = Lists.from_pairs(y * columns + x, parents, rows * columns)
+    least_cosines = np.cos(np.broadcast_to(angles[1], len(first))) - 1e-9
     return _near_pairs(
-        first - origin, second - origin, directions(first), directions(second), starts, members, columns, cell,
-        float(radius), cosines,
+        first, second, directions(first), directions(second)[members], starts, members, columns, cell, float(radius),
+        least_cosines, math.cos(angles[0]) + 1e-9,
     )  # fmt: skip
 
 
 @kernel
 def _near_pairs(
-    first: Array, second: Array, along_first: Array, along_second: Array, starts: Array, members: Array,
-    columns: int, cell: float, radius: float, cosines: tuple[float, float],
+    first: Array, second: Array, along: Array, members_along: Array, starts: Array, members: Array, columns: int,
+    cell: float, radius: float, least_cosines: Array, most_cosine: float,
 ) -> Array:  # fmt: skip
     rows = (len(starts) - 1) // columns
     margin = radius + cell / 2  # a piece is filed under its midpoint
-    seen = np.full(len(second), -1)
-    found = [0][:0]
+    seen, aligned = np.full(len(second), -1), np.empty(len(members) + 1, np.int64)
+    found, count = np.empty((4 * len(first), 2), np.int64), 0
     for i in range(len(first)):
-        left = max(int((min(first[i, 0, 0], first[i, 1, 0]) - margin) // cell), 0)
-        right = min(int((max(first[i, 0, 0], first[i, 1, 0]) + margin) // cell) + 1, columns)
-        top = max(int((min(first[i, 0, 1], first[i, 1, 1]) - margin) // cell), 0)
-        bottom = min(int((max(first[i, 0, 1], first[i, 1, 1]) + margin) // cell) + 1, rows)
-        if left >= right:
-            continue
-        for row in range(top, bottom):
+        left = max(math.floor((min(first[i, 0, 0], first[i, 1, 0]) - margin) / cell), 0)
+        right = min(math.floor((max(first[i, 0, 0], first[i, 1, 0]) + margin) / cell) + 1, columns)
+        top = max(math.floor((min(first[i, 0, 1], first[i, 1, 1]) - margin) / cell), 0)
+        bottom = min(math.floor((max(first[i, 0, 1], first[i, 1, 1]) + margin) / cell) + 1, rows)
+        tried = 0
+        for row in range(top, bottom if left < right else top):
             for at in range(starts[row * columns + left], starts[row * columns + right]):
-                j = members[at]
-                if seen[j] == i:
-                    continue
-                seen[j] = i
-                cosine = abs(along_first[i, 0] * along_second[j, 0] + along_first[i, 1] * along_second[j, 1])
-                if cosines[0] <= cosine <= cosines[1] and _within(first, i, second, j, radius):
-                    found.append(i)
-                    found.append(j)
-    return np.array(found).reshape(-1, 2)
+                cosine = abs(along[i, 0] * members_along[at, 0] + along[i, 1] * members_along[at, 1])
+                aligned[tried] = members[at]
+                tried += (cosine >= least_cosines[i]) & (cosine <= most_cosine)  # without a branch to mispredict
+        if count + tried > len(found):
+            found = np.concatenate((found, np.empty((count + tried, 2), np.int64)))
+        count = _keep_near(first, i, second, aligned, tried, seen, radius, found, count)
+    return found[:count]
 
 
 @kernel
-def squared_distance(segments: Array, i: int, x: float, y: float) -> float:
-    """From the point (x, y) to segment `i`."""
-    dx, dy = segments[i, 1, 0] - segments[i, 0, 0], segments[i, 1, 1] - segments[i, 0, 1]
-    x, y = x - segments[i, 0, 0], y - segments[i, 0, 1]
+def _keep_near(
+    first: Array, i: int, second: Array, others: Array, tried: int, seen: Array, radius: float, found: Array, count: int
+) -> int:
+    ax, ay, bx, by = first[i, 0, 0], first[i, 0, 1], first[i, 1, 0], first[i, 1, 1]
+    for at in range(tried):
+        j = others[at]
+        cx, cy, dx, dy = second[j, 0, 0], second[j, 0, 1], second[j, 1, 0], second[j, 1, 1]
+        least = min(_squared_gap(ax, ay, bx, by, cx, cy), _squared_gap(ax, ay, bx, by, dx, dy))
+        least = min(least, _squared_gap(cx, cy, dx, dy, ax, ay), _squared_gap(cx, cy, dx, dy, bx, by))
+        one = ((bx - ax) * (cy - ay) - (by - ay) * (cx - ax)) * ((bx - ax) * (dy - ay) - (by - ay) * (dx - ax))
+        other = ((dx - cx) * (ay - cy) - (dy - cy) * (ax - cx)) * ((dx - cx) * (by - cy) - (dy - cy) * (bx - cx))
+        found[count, 0], found[count, 1] = i, j
+        count += (seen[j] != i) & ((least <= radius * radius) | ((one < 0) & (other < 0)))
+        seen[j] = i
+    return count
+
+
+@kernel
+def _squared_gap(ax: float, ay: float, bx: float, by: float, x: float, y: float) -> float:
+    """From the point (x, y) to the segment from a to b."""
+    dx, dy, x, y = bx - ax, by - ay, x - ax, y - ay
     along = min(max((x * dx + y * dy) / (dx * dx + dy * dy + 1e-24), 0.0), 1.0)
     return (x - along * dx) ** 2 + (y - along * dy) ** 2
-
-
-@kernel
-def _straddles(first: Array, i: int, second: Array, j: int) -> bool:
-    x, y = first[i, 0, 0], first[i, 0, 1]
-    dx, dy = first[i, 1, 0] - x, first[i, 1, 1] - y
-    one = dx * (second[j, 0, 1] - y) - dy * (second[j, 0, 0] - x)
-    return one * (dx * (second[j, 1, 1] - y) - dy * (second[j, 1, 0] - x)) < 0
-
-
-@kernel
-def _within(first: Array, i: int, second: Array, j: int, radius: float) -> bool:
-    for end in range(2):
-        if squared_distance(second, j, first[i, end, 0], first[i, end, 1]) <= radius * radius:
-            return True
-        if squared_distance(first, i, second[j, end, 0], second[j, end, 1]) <= radius * radius:
-            return True
-    return _straddles(first, i, second, j) and _straddles(second, j, first, i)

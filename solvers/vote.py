@@ -14,7 +14,7 @@ from sar2map.solvers.compute import Array, kernel, parallel_map
 from sar2map.solvers.fields import Field, Lines, bounds, local_energy, spread, whiten
 from sar2map.solvers.segments import lengths, midpoints
 
-PEAKS_PER_TURN = 3  # on a regular grid the true shift is often not the first peak
+PEAKS_PER_TURN = 5  # on a regular grid the true shift is often not the first peak
 ENERGY_STEP = 4  # the chance level varies slowly, so it is computed on cells this much larger
 LEAST_ENERGY = 0.1  # share of the greatest overlap that is added to all, so that a sliver cannot win
 
@@ -50,28 +50,50 @@ class Spread(NamedTuple):
         return cls(centre, math.sqrt(np.trace(moments)), math.sqrt(12) * np.linalg.det(moments) ** 0.25)
 
 
-def vote(data: Lines, model: Lines, search: Search, cell: float, radius: float) -> tuple[Array, Array]:
-    """Poses `(k, 2, 3)` from data to model, and their scores in standard deviations of chance, best first.
+def vote(data: Lines, model: Lines, search: Search, cell: float, radius: float) -> Array:
+    """Poses `(k, 2, 3)` from data to model, best first.
 
     Turns and scales are stepped so that a point at `radius` from the centre moves by about one cell.
     """
     centre = Spread.of(data.segments).centre
     centred = data._replace(segments=data.segments - centre)
-    grid = _Grid(centred, model, centre, search, cell)
-    step = cell / radius
+    grid = _Grid(model, centre, _side(data, model, search), search, cell)
+    found = np.concatenate(parallel_map(lambda linear: grid.peaks(centred, linear), _linears(search, cell / radius)))
+    poses = found[np.argsort(-found[:, 6], kind="stable"), :6].reshape(-1, 2, 3)
+    poses[:, :, 2] -= poses[:, :, :2] @ centre
+    return poses
+
+
+def work(data: Lines, model: Lines, search: Search, cell: float, radius: float) -> float:
+    """How many poses such a vote would score."""
+    return len(_linears(search, cell / radius)) * len(_symmetries(search)) * (_side(data, model, search) / cell) ** 2
+
+
+def _linears(search: Search, step: float) -> list[Array]:
     if search.turn_deg >= 180:  # the grid's own symmetries give the other quadrants
         turns = np.linspace(0, math.pi / 2, math.ceil(math.pi / 2 / step), endpoint=False)
     else:
         turns = _steps(math.radians(search.turn_deg), step)
-    linears = [
+    return [
         math.exp(scale) * np.array([[math.cos(turn), -math.sin(turn)], [math.sin(turn), math.cos(turn)]])
         for turn, scale in itertools.product(turns, _steps(math.log1p(search.scale), step))
     ]
-    found = np.concatenate(parallel_map(lambda linear: grid.peaks(centred, linear), linears))
-    found = found[np.argsort(-found[:, 6], kind="stable")]
-    poses = found[:, :6].reshape(-1, 2, 3)
-    poses[:, :, 2] -= poses[:, :, :2] @ centre
-    return poses, found[:, 6]
+
+
+def _symmetries(search: Search) -> list[Array]:
+    quarter, flip = np.array([[0.0, -1.0], [1.0, 0.0]]), np.diag([1.0, -1.0])
+    turns = [np.linalg.matrix_power(quarter, k) for k in range(4 if search.turn_deg >= 180 else 1)]
+    return turns + [turn @ flip for turn in turns if search.mirror]
+
+
+def _side(data: Lines, model: Lines, search: Search) -> float:
+    """How wide the periodic grid must be. Where the search is unbounded, slight overlaps may wrap around."""
+    low, high = bounds(data.segments)
+    span = (high - low).max() * (1 + search.scale + min(math.radians(search.turn_deg) / 2, 0.2))
+    if math.isfinite(search.shift):
+        return span + 2 * search.shift
+    low, high = bounds(model.segments)
+    return max(span, (high - low).max()) + 0.6 * min(span, (high - low).max())
 
 
 def _steps(limit: float, step: float) -> Array:
@@ -83,23 +105,13 @@ def _steps(limit: float, step: float) -> Array:
 class _Grid:
     """The model's spectra on a square, periodic grid, once for each symmetry of the grid that the search allows."""
 
-    def __init__(self, data: Lines, model: Lines, centre: Array, search: Search, cell: float) -> None:
-        if search.turn_deg >= 180:
-            span = 2 * np.linalg.norm(data.segments, axis=2).max() * (1 + search.scale)
-        else:
-            span = 2 * np.abs(data.segments).max() * (1 + search.scale + math.radians(search.turn_deg) / 2)
+    def __init__(self, model: Lines, centre: Array, side: float, search: Search, cell: float) -> None:
         if math.isinf(search.shift):
-            low, high = bounds(model.segments)
-            centre, extent = (low + high) / 2, (high - low).max()
-            side = max(span, extent) + 0.6 * min(span, extent)  # only slight overlaps wrap around
-        else:
-            side = span + 2 * search.shift
+            centre = np.mean(bounds(model.segments), axis=0)
         self.cells = ENERGY_STEP * fft.next_fast_len(math.ceil(side / cell / ENERGY_STEP) + 1, real=True)
         self.cell, self.centre, self.reach = cell, centre, min(search.shift / cell + 1.5, self.cells)
         self.origin = np.full(2, -self.cells * cell / 2)
-        quarter, flip = np.array([[0.0, -1.0], [1.0, 0.0]]), np.diag([1.0, -1.0])
-        self.symmetries = [np.linalg.matrix_power(quarter, k) for k in range(4 if search.turn_deg >= 180 else 1)]
-        self.symmetries += [symmetry @ flip for symmetry in self.symmetries if search.mirror]
+        self.symmetries = _symmetries(search)
         centred = model._replace(segments=model.segments - centre)
         self.models = [self._spectra(whiten(self._field(centred, symmetry.T))) for symmetry in self.symmetries]
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from sar2map.pipeline.accuracy import measure_accuracy
 from sar2map.pipeline.job import Job
-from sar2map.pipeline.judge import check_fit, check_placement, passed, reason_for
+from sar2map.pipeline.judge import check_placement, check_precision, check_regions, passed, reason_for
 from sar2map.pipeline.locate import describe_search, locate, check_searchable
 from sar2map.pipeline.options import Options
 from sar2map.pipeline.patch import Patch, join_matches, study_best
@@ -65,7 +65,7 @@ def _place(job: Job) -> Registration:
             fit = fit_patches(patches, job.models)
         with job.timing("judge"):
             accuracy = measure_accuracy(fit, patches, job)
-            checks += check_fit(fit, patches, accuracy)
+            checks += [check_regions(fit, patches), check_precision(accuracy, fit.looks)]
         found = {
             "georeferencing": first.georeferencing,
             "transform": fit.transform,
@@ -88,11 +88,11 @@ def _find_place(job: Job) -> tuple[Patch | None, list[Check], dict[str, Any]]:
     attempts = []
     for view in first_views(job):  # extract
         log.info("Found %d lines in the scene", len(view.lines.segments))
-        with job.timing("pose"):
-            candidates = locate(view, job)  # propose poses
-        best, rivals = study_best(view, candidates, job, job.models)  # group, solve and fit
-        attempts.append((best, check_placement(best, rivals), describe_search(job, view)))  # judge
-        log.info("Matched %d of them to the map", len(best.ties.points) if best else 0)
-        if passed(attempts[-1][1]):
-            return attempts[-1]
+        for candidates in locate(view, job):  # propose poses
+            best, rivals = study_best(view, candidates, job, job.models)  # group, solve and fit
+            checks = check_placement(best, rivals)  # judge
+            log.info("Matched %d of them to the map", len(best.ties.points) if best else 0)
+            if best and passed([*checks, check_regions(best.fit, [best])]):
+                return best, checks, describe_search(job, view)
+        attempts.append((best, checks, describe_search(job, view)))
     return attempts[0] if attempts else (None, check_placement(None, []), {})

@@ -12,7 +12,7 @@ from sar2map.solvers.problem import NULL
 
 DUMMY = NULL  # a clutter node is matched to the dummy node
 P_DUMMY = 0.25  # P_s, the probability of a dummy insertion
-ERROR_SCHEDULE = (0.4, 0.2, 0.05, 0.01)  # P_e falls from sweep to sweep, so constraints harden gradually
+ERROR_SCHEDULE = (0.35, 0.1, 0.01)  # P_e falls from sweep to sweep, so constraints harden gradually
 
 
 class Dictionary(NamedTuple):

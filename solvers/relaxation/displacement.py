@@ -11,22 +11,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sar2map.solvers.compute import Array, kernel, P
+from sar2map.solvers.compute import Array, kernel
 from sar2map.solvers.problem import MAX_MISFIT, Problem, line_frame
 from sar2map.solvers.relaxation.pooling import pool
 from sar2map.solvers.segments import midpoints
 
 CELL_PX = 44.0  # terrain moves a cell this size almost as a whole
 MOST_STEPS = 11  # displacements tried on each side of zero; a longer reach takes longer steps
+LEAST_CHANCE = 0.1  # however sparse the map, clutter is dense enough to land on it this often
+UNMAPPED = 0.05  # the probability that a cell shows none of the map, whatever its lines suggest
 AROUND = np.array([[0, 0], [1, 0], [-1, 0], [0, 1], [0, -1]])  # the likeliest displacement, and four beside it
 PRIORS = np.array([0.4, 0.15, 0.15, 0.15, 0.15])
 
 
 class Displacements(NamedTuple):
-    """The displacement's mean and covariance on a lattice; `known` marks the cells that hold lines."""
+    """The displacement's mean and covariance on a lattice."""
 
     origin: Array
-    moments: Array  # (rows, columns, 6): a mean of two, then a covariance of four, then 1 where known
+    moments: Array  # (rows, columns, 7): mean (2), covariance (4), and 1 in the cells that hold lines
 
     def at(self, points: Array) -> tuple[Array, Array]:
         """The mean `(n, 2)` and the covariance `(n, 2, 2)`."""
@@ -44,10 +46,9 @@ def find_displacements(problem: Problem) -> Displacements:
     dy, dx = (step_px * np.mgrid[-steps : steps + 1, -steps : steps + 1]).reshape(2, -1).astype(np.float32)
     evidence = np.zeros((len(occupied), len(dx)), np.float32)
     noise_px = math.hypot(problem.noise_px, step_px / 3)
-    _gather(problem.data.lines, problem.model.lines, *problem.candidates, problem.weights, cells, dx, dy, noise_px, evidence, P.get("odds", 1), P.get("c0", 0.1))
-    ratios = np.exp(P.get("temp", 1) * (evidence - evidence.max(axis=1, keepdims=True)))
-    out = P.get("out", 0.05)
-    ratios = out + (1 - out) * ratios / ratios.mean(axis=1, keepdims=True)
+    _gather(problem.data.lines, problem.model.lines, *problem.candidates, problem.weights, cells, dx, dy, noise_px, evidence)
+    ratios = np.exp(np.maximum(evidence - evidence.max(axis=1, keepdims=True), -30))
+    ratios = UNMAPPED + (1 - UNMAPPED) * ratios / ratios.mean(axis=1, keepdims=True)
     centres = (np.column_stack(np.divmod(occupied, columns)[::-1]) + 0.5) * CELL_PX
     mean, covariance = pool(centres, ratios.reshape(len(occupied), 2 * steps + 1, -1), step_px, problem.reach_px)
     moments = np.zeros((rows * columns, 7))
@@ -58,7 +59,7 @@ def find_displacements(problem: Problem) -> Displacements:
 @kernel
 def _gather(
     data: Array, model: Array, starts: Array, candidates: Array, weights: Array, cells: Array, dx: Array, dy: Array,
-    noise_px: float, evidence: Array, odds: float, c0: float,
+    noise_px: float, evidence: Array,
 ) -> None:  # fmt: skip
     """Add each line's log likelihood ratio at every displacement. Landing on a map line counts by its rarity."""
     fit = np.empty(len(dx), np.float32)
@@ -82,7 +83,7 @@ def _gather(
         for d in range(len(dx)):
             fit[d] = fit[d] * fit[d] * fit[d]  # close to exp(-misfit / 2)
             chance += fit[d]
-        gain = np.float32(math.log1p(odds * weights[i] / (chance / len(dx) + c0)))
+        gain = np.float32(math.log1p(weights[i] / (chance / len(dx) + LEAST_CHANCE)))
         total = evidence[cells[i]]
         for d in range(len(dx)):
             total[d] += gain * fit[d]

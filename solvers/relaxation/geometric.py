@@ -6,15 +6,16 @@ import math
 
 import numpy as np
 
-from sar2map.solvers.compute import Array, kernel
+from sar2map.solvers.compute import Array, kernel, together
 from sar2map.solvers.graph import Lists
 from sar2map.solvers.problem import MAX_MISFIT, Problem, misfit
 from sar2map.solvers.relaxation.criterion import DUMMY, Dictionary, Measurements, super_cliques
-from sar2map.solvers.relaxation.displacement import find_displacements, AROUND, PRIORS, P
+from sar2map.solvers.relaxation.displacement import find_displacements, AROUND, PRIORS
 from sar2map.solvers.relaxation.levels import corner_between, corners_of_lines
 from sar2map.solvers.segments import midpoints, normals
 
 PERFECT_FIT = 20.0  # the density of a line that lies exactly on a map line, as a multiple of clutter's
+SURE = 3.0  # a line whose displacement is less certain than this many times its noise cannot be labelled
 CORNER_NOISE = 2.0  # a corner's position is this much less certain than a line's, since both lines add to it
 
 
@@ -23,10 +24,10 @@ class GeometricLevels:
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        self.displacements = find_displacements(problem)
+        self.displacements, _ = together(lambda: find_displacements(problem), lambda: _build_graphs(problem))
         mean, covariance = self.displacements.at(midpoints(problem.data.lines))
         across = normals(problem.data.lines)
-        sure = np.einsum("ni,nij,nj->n", across, covariance, across) < (P.get("sure", 3) * problem.noise_px) ** 2
+        sure = np.einsum("ni,nij,nj->n", across, covariance, across) < (SURE * problem.noise_px) ** 2
         vectors, self.priors = mean[:, None] + AROUND * problem.noise_px, np.tile(PRIORS, (len(mean), 1))
         self.table, densities = _place_lines(
             problem.data.lines, problem.model.lines, *problem.candidates, vectors, self.priors * sure[:, None], problem.noise_px
@@ -49,6 +50,10 @@ class GeometricLevels:
             *self.measurements.candidates, vectors, priors, CORNER_NOISE * self.problem.noise_px,
         )  # fmt: skip
         return _dictionary(data.corner_graph, table, priors), Measurements(Lists(starts, candidates), densities)
+
+
+def _build_graphs(problem: Problem) -> object:
+    return problem.data.line_graph, problem.data.corner_graph, problem.model.corners
 
 
 def _plausible(candidates: Lists, densities: Array) -> Measurements:

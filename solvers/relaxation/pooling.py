@@ -12,7 +12,7 @@ import math
 import numpy as np
 from scipy.linalg import lapack
 
-from sar2map.solvers.compute import Array, kernel, parallel_map, P
+from sar2map.solvers.compute import Array, kernel, parallel_map
 from sar2map.solvers.smoothness import RELIEF_PX, smooth_fields
 
 MOST_ROUNDS = 16
