@@ -77,8 +77,8 @@ class Network:
 
     def switches(self, owners: Array) -> Array:
         """New switches, by index. Those with the same owner are rivals: at most one of them ends up on."""
-        _, groups = np.unique(owners, return_inverse=True)
-        rivals = Lists.from_pairs(groups, np.arange(len(owners)), 0)
+        distinct, groups = np.unique(owners, return_inverse=True)
+        rivals = Lists.from_pairs(groups, np.arange(len(owners)), len(distinct))
         indices = np.empty(len(owners), np.int64)
         indices[rivals.items] = self._switch_count + np.arange(len(owners))
         self._rivals.append(self._switch_count + rivals.starts[1:])

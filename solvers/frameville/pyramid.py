@@ -75,9 +75,9 @@ def _batches(windows: Array, count: int) -> Iterator[tuple[Array, Array]]:
     graph = sparse.coo_array((np.ones(len(windows), bool), windows.T), (count, count))
     clusters = connected_components(graph, directed=False)[1]
     batch = (np.cumsum(np.bincount(clusters)) // BATCH)[clusters]
-    members = Lists.from_pairs(batch, np.arange(count), 1)
-    pairs = Lists.from_pairs(batch[windows[:, 0]], np.arange(len(windows)), len(members.starts) - 1)
-    for k in range(len(members.starts) - 1):
+    members = Lists.from_pairs(batch, np.arange(count), count // BATCH + 1)
+    pairs = Lists.from_pairs(batch[windows[:, 0]], np.arange(len(windows)), count // BATCH + 1)
+    for k in range(count // BATCH + 1):
         yield members.of(k), np.searchsorted(members.of(k), windows[pairs.of(k)])
 
 

@@ -29,7 +29,7 @@ class Links(NamedTuple):
 
     @property
     def matrix(self) -> sparse.csr_array:
-        """The shares, as points by regions. It interpolates the regions' values, and its transpose pools the points'."""
+        """The shares, as points by regions. It interpolates from the regions; its transpose pools into them."""
         starts = np.arange(0, self.regions.size + 1, 4)
         return sparse.csr_array((self.shares.ravel(), self.regions.ravel(), starts), (len(self.regions), self.size))
 
