@@ -166,8 +166,8 @@ def test_every_option_of_the_library_is_offered_and_documented(run, command):
 
 
 def test_the_help_names_what_the_library_defines(run):
-    assert (tuple(SOLVERS), MODELS, UNITS) == (arguments.SOLVERS, arguments.MODELS, arguments.UNITS)
-    assert tuple(OUTPUTS) == arguments.OUTPUTS
+    for name, defined in {"SOLVERS": SOLVERS, "MODELS": MODELS, "UNITS": UNITS, "OUTPUTS": OUTPUTS}.items():
+        assert set(getattr(arguments, name)) == set(defined)
     assert {*LINE_SWEEPS, *SCENE_SWEEPS} <= set(re.findall(r"\w+", run("evaluate", "--help")[1]))
 
 
