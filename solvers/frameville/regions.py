@@ -16,8 +16,8 @@ from sar2map.solvers.compute import Array
 from sar2map.solvers.frameville.network import Network, Springs
 
 CELL_PX = 48.0  # between the finest regions; a terrain warp is nearly linear over this distance
-SWAYS = (0.04, 0.18, 0.5, 0.7)  # slack by level, in reaches: most goes to regions the size of hills, 200 to 400 px
-DRIFT = 0.6  # the slack of all wider regions, which take up the error of the pose itself
+SWAYS = (0.04, 0.2, 0.8, 0.9)  # slack by level, in reaches: most goes to regions the size of hills, 200 to 400 px
+DRIFT = 1.0  # the slack of all wider regions, which take up the error of the pose itself
 
 
 class Links(NamedTuple):

@@ -24,7 +24,7 @@ MAX_STEPS = 9  # on each side of zero; a longer reach takes longer steps, which 
 BLUR = 0.4  # in steps: how far, on average, the nearest copy lies from the true displacement
 MAPPED_ODDS = 1.0  # the prior odds that a fragment of weight 1 is on the map
 LEAST_CHANCE = 0.05  # of landing on a map line by luck; it caps what one fragment in an empty part of the map proves
-TRUST = 2.0  # a fragment's evidence is shared among four regions, which flattens each one's peak; this restores it
+TRUST = 3.0  # a fragment's evidence is split among four regions, which flattens each one's peak; this restores it
 KEEP = 3.0  # a copy whose log likelihood is this far below the region's best gets no neuron
 WIDE = 0.4  # the springs' first slack, as a share of the reach; more blurs neighbouring peaks into one
 NARROW = 0.6  # their last slack, in steps; less would snap displacements to the copies' lattice
@@ -32,7 +32,7 @@ STEPS = 14  # twice as many change little
 PARAMETER_STEPS = 16  # enough to carry a pull up and down the pyramid
 REACH_DEVIATIONS = 4.0  # a warp's reach, in its standard deviations
 REACH_SHARES = (0.02, 1.3)  # a measured reach stays within these shares of the problem's, since it is itself uncertain
-LEAST_SUPPORT = 0.55  # of the better regions' support; a region that follows chance peaks gets about half
+LEAST_SUPPORT = 0.55  # of the better regions' support; a region that can only chase chance peaks gets less
 
 
 def find_field(problem: Problem, regions: Regions) -> tuple[Field, Array]:
