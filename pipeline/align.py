@@ -20,14 +20,15 @@ from sar2map.solvers.segments import lengths, midpoints
 
 REACH_PX = 16.0  # how far the solver looks in one round, in multilooked pixels
 SETTLED_PX = 2.0  # after a round that moves the matches by less, another would find the same ones
-FLAT_SETTLED_PX = 5.0  # the solver follows an affine error more easily than a warp
+FLAT_SETTLED_PX = 3.0  # the solver follows an affine error more easily than a warp
 TRIAL_TIES = 1200  # enough to tell whether there is a warp
 MOST_ROUNDS = 5
 LINES_PER_MEGAPIXEL = 5000  # the clearest lines are enough, and the solver's time is proportional to their number
 FEWEST_LINES = 3000  # a small scene keeps more: its faint lines are all that it has
 LEAST_SHARE = 0.3  # a kind of line that backs the pose less than this, relative to the best kind, is left out
 USUAL_LENGTH_PX = 10.0  # a clear line this long has weight 1
-WARP_GAIN = 1.5  # a warp can always chase some clutter; it is real if it adds this much to the evidence
+WARP_GAIN = 0.2  # standard deviations that a warp adds to the evidence of each region by chance
+WORTH_MENDING = 6.0  # with less evidence than this the pose is simply wrong
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,14 +43,22 @@ class Alignment:
 def align(overlay: Overlay, start: Transform, solver: Solver) -> Alignment | None:
     """None if the solver matches too few lines."""
     found = _settle(overlay, start, solver)
-    if found and found.transform.warp and P.get("again", 1):
-        # A pose can be a field-width off in one part, which a warp then hides. The sound part gives a better start.
-        sound = found.ties.scaled(np.where(found.evidence.contradicted[found.evidence.region_of(found.ties.points)], 0.01, 1))
-        restart = choose_model(sound, ["affine"], overlay.view.looks).transform
-        if _moved_px(start, restart, found.ties) > SETTLED_PX * overlay.view.looks:
-            again = _settle(overlay, restart, solver)
-            return again if again and again.evidence.strength > found.evidence.strength else found
+    if not found or not found.transform.warp or found.evidence.strength < WORTH_MENDING:
+        return found
+    # A pose can be a field-width off in one part, which a warp then hides, and slant range can carry a part out of
+    # reach. The trend of the sound part gives a better start.
+    sound = found.ties.scaled(np.where(found.evidence.contradicted[found.evidence.region_of(found.ties.points)], 0.01, 1))
+    trends = [choose_model(sound, [model], overlay.view.looks).transform for model in ("affine", "polynomial")]
+    for trend, tried in zip(trends, (start, found.transform), strict=True):
+        if _moved_px(tried, trend, found.evidence.centres, 100) > 2 * SETTLED_PX * overlay.view.looks:
+            again = _settle(overlay, trend, solver)
+            found = again if again and merit(again.transform, again.evidence) > merit(found.transform, found.evidence) else found
     return found
+
+
+def merit(transform: Transform, evidence: Evidence) -> float:
+    """The evidence for a placement, less what a warp would have gained by chasing clutter."""
+    return evidence.strength - (P.get("gain",WARP_GAIN) * math.sqrt(len(evidence.lengths)) if transform.warp else 0)
 
 
 def _settle(overlay: Overlay, transform: Transform, solver: Solver) -> Alignment | None:
@@ -63,7 +72,7 @@ def _settle(overlay: Overlay, transform: Transform, solver: Solver) -> Alignment
             break
         found = Alignment(labels, data.corners.points * looks, *_fit(overlay, labels))
         before, transform = transform, found.transform
-        if _moved_px(before, transform, found.ties) < (SETTLED_PX if transform.warp else P.get("flat",FLAT_SETTLED_PX)) * looks:
+        if _moved_px(before, transform, found.ties.points, 90) < (SETTLED_PX if transform.warp else FLAT_SETTLED_PX) * looks:
             break
     return found
 
@@ -72,8 +81,8 @@ def _in_looks(transform: Transform, looks: int, points: Array) -> Array:
     return transform(points * looks) / looks
 
 
-def _moved_px(before: Transform, after: Transform, ties: Ties) -> float:
-    return float(np.percentile(np.linalg.norm(after(ties.points) - before(ties.points), axis=1), 90))
+def _moved_px(before: Transform, after: Transform, points: Array, percentile: float) -> float:
+    return float(np.percentile(np.linalg.norm(after(points) - before(points), axis=1), percentile))
 
 
 def _fit(overlay: Overlay, labels: Array) -> tuple[Ties, Transform, Evidence]:
@@ -87,7 +96,7 @@ def _fit(overlay: Overlay, labels: Array) -> tuple[Ties, Transform, Evidence]:
     if transform.warp:
         flat = choose_model(trusted, ["affine"], looks).transform
         flat_evidence = overlay.weigh(flat)
-        if evidence.strength < flat_evidence.strength + P.get("gain", WARP_GAIN):
+        if merit(transform, evidence) < merit(flat, flat_evidence):
             return ties.scaled(flat_evidence.trust(ties.points)), flat, flat_evidence
     return trusted, choose_model(trusted, [transform.model], looks).transform, evidence
 

@@ -57,7 +57,7 @@ class Evidence:
 
     def trust(self, points: Array) -> Array:
         """From 0 to 1: how far the image around each point shows the map. Elsewhere a match is as likely chance."""
-        shown = np.clip((self.scores[:, _DISTANCE <= 1.5].max(axis=1) - P.get("t0", 1.5)) / P.get("t1", 3), P.get("t2", 0.1), 1) ** 2
+        shown = np.clip((self.scores[:, _DISTANCE <= 1.5].max(axis=1) - P.get("t0", 1.5)) / P.get("t1", 3), P.get("t2", 0.03), 1) ** 2
         return shown[self.region_of(points)]
 
     def region_of(self, points: Array) -> Array:

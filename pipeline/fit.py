@@ -19,6 +19,7 @@ from sar2map.solvers.smoothness import RELIEF_PX
 
 FEWEST_MATCHES = 12  # twice the terms of an affine
 FOLDS = 5
+DRAWS = 100  # of the bootstrap
 BLOCKS = 12  # held-out blocks across the matches; errors within one block are not independent
 LEAST_BLOCK_PX = 40.0
 OUTLIER = 2.5  # a residual of this many deviations has half the weight
@@ -78,9 +79,8 @@ class Fit:
             residuals[fold] = self.ties.offsets[fold] - self.design[fold] @ _solve(matrix - own_matrix, vector - own_vector)
         return residuals
 
-    def draw_errors(self, points: Array, draws: int = 200) -> Array:
+    def draw_errors(self, points: Array, draws: int, rng: np.random.Generator) -> Array:
         """Likely errors `(draws, n, 2)` of the transform: a wild bootstrap of blocks, plus draws from the prior."""
-        rng = np.random.default_rng(0)
         pulls = np.zeros((self.blocks.max() + 1, self.design.shape[1]))
         np.add.at(pulls, self.blocks, self.design * (self.precisions * self.held_out)[:, None])
         noise = pulls.T @ rng.normal(size=(len(pulls), draws)) + rng.normal(size=(pulls.shape[1], draws))

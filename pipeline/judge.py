@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
-from sar2map.pipeline.fit import Fit
-from sar2map.pipeline.job import Job
-from sar2map.pipeline.patch import Patch
-from sar2map.pipeline.registration import Accuracy, Check
+import numpy as np
 
-LEAST_STRENGTH = 7.5  # standard deviations; the solver lifts an unrelated map to 5 or 6
-RIVAL_SHARE = 0.87  # a rival that comes closer than this could have won under other speckle
+from sar2map.pipeline.fit import DRAWS, Fit
+from sar2map.pipeline.job import Job
+from sar2map.pipeline.patch import DOUBTFUL, Patch
+from sar2map.pipeline.registration import Check
+
+LEAST_STRENGTH = 7.5  # standard deviations; an affine fit lifts an unrelated map to 5 or 6
+LEAST_LEAD = 2.5  # over the best other placement; by chance the best two lie within about 1.5
+WARP_EXTRA = 0.8  # a warp can make more of chance, so it must do this much better on both
+LEAD_SHARE = 0.13  # on a regular grid both score high, and their difference must grow with them
 SAME_PLACE_PX = 8.0  # two solutions nearer than this, in multilooked pixels, are one placement
 MOST_CONTRADICTED = 0.1  # real maps are out of date in places, but not in more than this share
 STRAY_PX = 3.0  # a window this far from the joint fit contradicts it
-LARGEST_CE90_PX = 5.0  # beyond this the position is not worth calling registered
+LARGEST_ERROR_PX = 5.0  # beyond this the position is not worth calling registered
 
 _REASONS = {
     "evidence": "The scene's lines agree with the map no better than chance would.",
@@ -26,15 +31,17 @@ _REASONS = {
 }
 
 
-def check_placement(best: Patch | None, rivals: Sequence[Patch]) -> list[Check]:
-    """Is this the right place, and the only one?"""
+def check_placement(best: Patch | None, rivals: Sequence[Patch], fallback: bool = False) -> list[Check]:
+    """Is this the right place, and the only one? A `fallback` view is one more try at chance, so it must be decisive."""
     strength = best.evidence.strength if best else 0.0
+    extra = WARP_EXTRA if best and best.fit.transform.warp else 0.0
     meaning = "Agreement of image and map, in standard deviations of chance"
-    checks = [Check("evidence", meaning, strength, LEAST_STRENGTH, strength >= LEAST_STRENGTH)]
-    if best and strength > 0:
+    checks = [_at_least("evidence", meaning, strength, DOUBTFUL if fallback else LEAST_STRENGTH + extra)]
+    if best:
         apart = [each for each in rivals if best.distance_px(each.fit.transform, each.georeferencing) > SAME_PLACE_PX * best.looks]
-        share = max([best.evidence.shifted_strength, *(rival.evidence.strength for rival in apart)]) / strength
-        checks.append(_at_most("rival", "The best other placement's agreement, as a share of this one's", share, RIVAL_SHARE))
+        lead = strength - max([best.evidence.shifted_strength, *(rival.evidence.strength for rival in apart)])
+        meaning = "Lead over the best other placement, in the same units"
+        checks.append(_at_least("rival", meaning, lead, max(LEAST_LEAD + extra, LEAD_SHARE * strength)))
     return checks
 
 
@@ -49,10 +56,13 @@ def check_regions(fit: Fit, patches: Sequence[Patch]) -> Check:
     return _at_most("regions", meaning, round(float(contradicted / total), 6), MOST_CONTRADICTED)
 
 
-def check_precision(accuracy: Accuracy, looks: int) -> Check:
-    """Do the matches determine it?"""
-    meaning = "Estimated error of the position (CE90), in pixels"
-    return _at_most("precision", meaning, accuracy.ce90_m / accuracy.pixel_m, LARGEST_CE90_PX * looks)
+def check_precision(fit: Fit, patches: Sequence[Patch]) -> Check:
+    """Do the matches fix the position wherever there is map, and not only where they lie?"""
+    centres, lengths = (np.concatenate(part) for part in zip(*((p.evidence.centres, p.evidence.lengths) for p in patches), strict=True))
+    squares = (fit.draw_errors(centres, DRAWS, np.random.default_rng(0)) ** 2).sum(axis=2).mean(axis=0)
+    error_px = math.sqrt(np.average(squares, weights=lengths + 1e-9))
+    meaning = "Expected error over all of the scene that the map covers, in pixels"
+    return _at_most("precision", meaning, error_px, LARGEST_ERROR_PX * fit.looks)
 
 
 def passed(checks: Sequence[Check]) -> bool:
@@ -82,3 +92,7 @@ def _remedy(job: Job) -> str:
 
 def _at_most(name: str, meaning: str, value: float, limit: float) -> Check:
     return Check(name, meaning, value, limit, value <= limit)
+
+
+def _at_least(name: str, meaning: str, value: float, limit: float) -> Check:
+    return Check(name, meaning, value, limit, value >= limit)

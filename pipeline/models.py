@@ -14,11 +14,10 @@ from scipy.spatial import cKDTree
 
 from sar2map.pipeline.transform import WARPS, Transform, Warp, spline_weights
 from sar2map.solvers.compute import Array, kernel
-from sar2map.solvers.smoothness import smooth_fields
+from sar2map.solvers.smoothness import MOST_SQUARES, count_squares, smooth_fields
 
 AFFINE_DEVIATION_PX = 1000.0  # next to no prior: what the matches leave open shows up as a large error
 WARP_DEVIATION_PX = 5.0  # the warp's expected size, until a fit has measured it
-MOST_CELLS = 110  # matches spread over more squares of that length get a longer one, which bounds the cost
 STEEPEST = 0.7  # a warp cannot fold while its slope stays below 1
 _AFFINE_TERMS = {  # columns span the allowed (x: 1, u, v; y: 1, u, v)
     "shift": np.eye(6)[:, [0, 3]],
@@ -43,7 +42,7 @@ class Basis:
         if model not in WARPS:
             return basis
         length_px = relief_px
-        while len(np.unique((points - low) // length_px @ [1, 1 << 20])) > MOST_CELLS:
+        while count_squares(points / length_px) > MOST_SQUARES:
             length_px *= 1.2
         spacing_px = 0.6 * length_px
         origin = low - 5 * spacing_px

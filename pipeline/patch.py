@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sar2map.pipeline.align import Alignment, align
+from sar2map.pipeline.align import WORTH_MENDING, Alignment, align, merit
 from sar2map.pipeline.evidence import Evidence
 from sar2map.pipeline.extract import Box, View
 from sar2map.pipeline.fit import Fit, Ties, choose_model
@@ -23,6 +23,8 @@ from sar2map.solvers.problem import NULL
 
 CONTENDER = 0.7  # a pose that scores this share of the best is solved too: it may win, or be the rival
 MOST_CONTENDERS = 4
+DOUBTFUL = 13.0  # with less evidence than this, more poses are solved, to see what the solver can make of chance
+MOST_DECOYS = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,9 +48,14 @@ class Patch:
 
 def study_best(view: View, candidates: Sequence[Candidate], job: Job, models: Sequence[str]) -> tuple[Patch | None, list[Patch]]:
     """Solve from each contending pose. Returns the one that the image bears out best, and the others."""
-    contenders = [each for each in candidates[:MOST_CONTENDERS] if each.score >= CONTENDER * candidates[0].score]
-    patches = [patch for patch in parallel_map(lambda each: _study(view, each, job, models), contenders) if patch]
-    patches.sort(key=lambda patch: -patch.evidence.strength)
+    def study(some: Sequence[Candidate]) -> list[Patch]:
+        return [patch for patch in parallel_map(lambda each: _study(view, each, job, models), some) if patch]
+
+    contenders = sum(each.score >= CONTENDER * candidates[0].score for each in candidates[:MOST_CONTENDERS])
+    patches = study(candidates[:contenders])
+    if patches and WORTH_MENDING < max(patch.evidence.strength for patch in patches) < DOUBTFUL:
+        patches += study(candidates[contenders:MOST_DECOYS])
+    patches.sort(key=lambda patch: -merit(patch.fit.transform, patch.evidence))
     return patches[0] if patches else None, patches[1:]
 
 

@@ -26,16 +26,17 @@ log = logging.getLogger(__name__)
 
 WHOLE_PIXELS = 12e6  # a scene up to this size is one view, which takes about 50 bytes a pixel
 OVERVIEW_PIXELS = 3e6
-SMALLEST_RETRY_PX = 250  # a coarser second look needs this many pixels a side to hold enough lines
+SMALLEST_RETRY_PX = 200  # a coarser second look needs this many pixels a side to hold enough lines
 CROWDED_PX = 10.0  # an overview is of no use where the map's lines are closer together than this, in its pixels
 SEED_PX = 1024  # a window that must find the place alone; all sizes are in multilooked pixels
 SEEDS = 3
 WINDOW_PX = 512
 LEAST_MAP_PX = 300.0  # a window with less map line than this cannot be matched
-BATCHES = (6, 10, 16, 24, 32, 40, 32)  # windows added at a time
+BATCHES = (6, 10, 16, 32, 40, 48, 48)  # windows added at a time
 SETTLED_PX = 0.3  # once the fit foretells new windows this well, more cannot improve it
 IMPROVEMENT = 0.85  # nor if a batch after the first four fails to bring the error down to this share
 SLOPE = 0.03  # how fast a fit can go wrong with distance from its windows
+RELIEF_SHARE = 0.85  # a warp's correlation length, as a share of the distance between windows
 MOST_TIES = 8000  # shared among the windows
 
 
@@ -44,8 +45,9 @@ def first_views(job: Job) -> Iterator[View]:
     whole, pixels = (0, 0, *job.size), job.size[0] * job.size[1]
     if pixels <= WHOLE_PIXELS:
         yield (view := _extract(job, whole))
-        if math.sqrt(view.valid.sum()) >= 2 * SMALLEST_RETRY_PX:  # roads may be many pixels wide
-            yield _extract(job, whole, 2 * view.looks)
+        for _ in range(2):  # roads may be many pixels wide
+            if math.sqrt(view.valid.sum()) >= 2 * SMALLEST_RETRY_PX:
+                yield (view := _extract(job, whole, 2 * view.looks))
         return
     looks = math.ceil(math.sqrt(pixels / OVERVIEW_PIXELS))
     if job.georeferencing:
@@ -103,7 +105,7 @@ def fit_patches(patches: list[Patch], models: tuple[str, ...], refined: bool = T
         return patches[0].fit
     looks, share = patches[0].looks, MOST_TIES // len(patches)
     centres = np.array([patch.ties.points.mean(axis=0) for patch in patches])
-    relief_px = max(RELIEF_PX, 1.3 * float(np.median(cKDTree(centres).query(centres, 3)[0][:, -1 if len(patches) > 2 else 1])))
+    relief_px = max(RELIEF_PX, RELIEF_SHARE * float(np.median(cKDTree(centres).query(centres, min(3, len(centres)))[0][:, -1])))
     fit = choose_model(Ties.join([patch.ties.thinned(share) for patch in patches]), models, looks, relief_px=relief_px)
     return refine(fit, Ties.join([patch.image_ties.thinned(share) for patch in patches])) if refined else fit
 

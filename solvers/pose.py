@@ -18,7 +18,7 @@ LARGEST_RATIO = 8  # a model this many times smaller than the data no longer mak
 NEAR_POSES = 20  # poses rescored after a search of less than the data's size
 FAR_POSES = 160  # and after a wider one, where chance throws up more
 KEEP = 0.3  # the share that each finer grid passes on
-RIVALS = 4  # poses that are always passed on, so that the best has something to be judged against
+RIVALS = 6  # poses that are always passed on, so that the best has something to be judged against
 
 
 def propose_poses(data: Lines, model: Lines, search: Search, finest: float, pivot: Array | None = None) -> list[Pose]:

@@ -13,6 +13,7 @@ from sar2map.solvers.compute import Array, kernel
 from sar2map.solvers.graph import Lists
 from sar2map.solvers.hierarchy import Hierarchy
 from sar2map.solvers.segments import lengths, near_pairs
+from sar2map.solvers.smoothness import RELIEF_PX
 
 NULL = -1  # the label of clutter
 MAX_TURN = math.radians(10)  # how far a warp may turn a line, beyond what the noise of its ends does
@@ -34,6 +35,7 @@ class Problem:
     weights: Array  # (n,) the evidence that each data line carries; about 1 for a clear line of usual length
     reach_px: float
     noise_px: float = 1.0
+    relief_px: float = RELIEF_PX  # the displacement's correlation length
 
     @cached_property
     def candidates(self) -> Lists:

@@ -10,6 +10,12 @@ from sar2map.solvers.compute import Array, kernel
 
 RELIEF_PX = 150.0  # the correlation length of a terrain warp
 LEFT_OVER = 0.004  # the share of the variance that the fields may leave unexplained
+MOST_SQUARES = 120  # of one correlation length each; the cost of fitting grows with the cube of their number
+
+
+def count_squares(points: Array) -> int:
+    """How many unit squares the points occupy: about half the number of fields that they need."""
+    return len(np.unique((points - points.min(axis=0)) // 1 @ [1, 1 << 20]))
 
 
 @kernel

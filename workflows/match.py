@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
-from numpy.typing import Array, own_threads_onlyLike
+from numpy.typing import ArrayLike
 
 from sar2map.pipeline.errors import InputError
 from sar2map.pipeline.options import choose_solver

@@ -65,7 +65,7 @@ def _place(job: Job) -> Registration:
             fit = fit_patches(patches, job.models)
         with job.timing("judge"):
             accuracy = measure_accuracy(fit, patches, job)
-            checks += [check_regions(fit, patches), check_precision(accuracy, fit.looks)]
+            checks += [check_regions(fit, patches), check_precision(fit, patches)]
         found = {
             "georeferencing": first.georeferencing,
             "transform": fit.transform,
@@ -90,7 +90,7 @@ def _find_place(job: Job) -> tuple[Patch | None, list[Check], dict[str, Any]]:
         log.info("Found %d lines in the scene", len(view.lines.segments))
         for candidates in locate(view, job):  # propose poses
             best, rivals = study_best(view, candidates, job, job.models)  # group, solve and fit
-            checks = check_placement(best, rivals)  # judge
+            checks = check_placement(best, rivals, fallback=bool(attempts))  # judge
             log.info("Matched %d of them to the map", len(best.ties.points) if best else 0)
             if best and passed([*checks, check_regions(best.fit, [best])]):
                 return best, checks, describe_search(job, view)

@@ -11,7 +11,7 @@ from sar2map.solvers.graph import Lists
 from sar2map.solvers.problem import NULL
 
 DUMMY = NULL  # a clutter node is matched to the dummy node
-P_DUMMY = 0.25  # P_s, the probability of a dummy insertion
+P_DUMMY = 0.1  # P_s, the probability of a dummy insertion
 ERROR_SCHEDULE = (0.35, 0.1, 0.01)  # P_e falls from sweep to sweep, so constraints harden gradually
 
 
@@ -25,6 +25,11 @@ class Dictionary(NamedTuple):
     first: Array  # the mappings of super-clique j are numbered from first[j] to first[j + 1] - 1
     labels: Array  # the mappings' labels, one mapping after another
     weights: Array  # P(S | f^(l-1)) of each mapping, times P_s for each dummy that pads the data's ring
+
+    def normalised(self) -> Dictionary:
+        """With each super-clique's weights summing to 1, so that having corners does not count against it."""
+        owners = np.repeat(np.arange(len(self.first) - 1), np.diff(self.first))
+        return self._replace(weights=self.weights / np.bincount(owners, self.weights)[owners])
 
     def offsets(self) -> Array:
         """Where each mapping starts in `labels`."""
@@ -109,7 +114,7 @@ def _sweep(
 ) -> None:  # fmt: skip
     backing = np.empty(len(candidates))
     for node in range(len(labels)):
-        if starts[node] == starts[node + 1]:
+        if starts[node] == starts[node + 1] and labels[node] == NULL:
             continue
         backing[starts[node] : starts[node + 1]] = 0
         old, silent, spoken = labels[node], 0.0, 0.0

@@ -16,31 +16,30 @@ from sar2map.solvers.problem import MAX_MISFIT, Problem, line_frame
 from sar2map.solvers.relaxation.pooling import pool
 from sar2map.solvers.segments import midpoints
 
-CELL_PX = 44.0  # terrain moves a cell this size almost as a whole
+CELL = 0.3  # of the correlation length; a cell this size moves almost as a whole
 MOST_STEPS = 11  # displacements tried on each side of zero; a longer reach takes longer steps
 LEAST_CHANCE = 0.1  # however sparse the map, clutter is dense enough to land on it this often
 UNMAPPED = 0.05  # the probability that a cell shows none of the map, whatever its lines suggest
-AROUND = np.array([[0, 0], [1, 0], [-1, 0], [0, 1], [0, -1]])  # the likeliest displacement, and four beside it
-PRIORS = np.array([0.4, 0.15, 0.15, 0.15, 0.15])
 
 
 class Displacements(NamedTuple):
     """The displacement's mean and covariance on a lattice."""
 
     origin: Array
+    cell_px: float
     moments: Array  # (rows, columns, 7): mean (2), covariance (4), and 1 in the cells that hold lines
 
     def at(self, points: Array) -> tuple[Array, Array]:
         """The mean `(n, 2)` and the covariance `(n, 2, 2)`."""
-        found = _interpolate(self.moments, (points - self.origin) / CELL_PX - 0.5)
+        found = _interpolate(self.moments, (points - self.origin) / self.cell_px - 0.5)
         return found[:, :2], found[:, 2:6].reshape(-1, 2, 2)
 
 
 def find_displacements(problem: Problem) -> Displacements:
     points = midpoints(problem.data.lines)
-    origin = points.min(axis=0)
-    columns, rows = (np.ptp(points, axis=0) // CELL_PX).astype(int) + 1
-    occupied, cells = np.unique(((points - origin) // CELL_PX).astype(np.int64) @ [1, columns], return_inverse=True)
+    origin, cell_px = points.min(axis=0), CELL * problem.relief_px
+    columns, rows = (np.ptp(points, axis=0) // cell_px).astype(int) + 1
+    occupied, cells = np.unique(((points - origin) // cell_px).astype(np.int64) @ [1, columns], return_inverse=True)
     steps = min(MOST_STEPS, math.ceil(problem.reach_px / problem.noise_px) + 1)
     step_px = (problem.reach_px + problem.noise_px) / steps
     dy, dx = (step_px * np.mgrid[-steps : steps + 1, -steps : steps + 1]).reshape(2, -1).astype(np.float32)
@@ -49,11 +48,11 @@ def find_displacements(problem: Problem) -> Displacements:
     _gather(problem.data.lines, problem.model.lines, *problem.candidates, problem.weights, cells, dx, dy, noise_px, evidence)
     ratios = np.exp(np.maximum(evidence - evidence.max(axis=1, keepdims=True), -30))
     ratios = UNMAPPED + (1 - UNMAPPED) * ratios / ratios.mean(axis=1, keepdims=True)
-    centres = (np.column_stack(np.divmod(occupied, columns)[::-1]) + 0.5) * CELL_PX
+    centres = (np.column_stack(np.divmod(occupied, columns)[::-1]) + 0.5) * CELL
     mean, covariance = pool(centres, ratios.reshape(len(occupied), 2 * steps + 1, -1), step_px, problem.reach_px)
     moments = np.zeros((rows * columns, 7))
     moments[occupied] = np.column_stack([mean, covariance.reshape(-1, 4), np.ones(len(mean))])
-    return Displacements(origin, moments.reshape(rows, columns, 7))
+    return Displacements(origin, cell_px, moments.reshape(rows, columns, 7))
 
 
 @kernel

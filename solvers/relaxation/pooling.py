@@ -13,7 +13,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from sar2map.solvers.compute import Array, kernel, parallel_map
-from sar2map.solvers.smoothness import RELIEF_PX, smooth_fields
+from sar2map.solvers.smoothness import MOST_SQUARES, count_squares, smooth_fields
 
 MOST_ROUNDS = 16
 LEARN_FROM = 4  # the round from which the warp's size and direction are learnt; earlier sites say too little
@@ -21,16 +21,16 @@ SETTLED_PX = 0.1  # rounds end when nine in ten cells move by less
 DAMPING = 0.6  # all sites change at once, so each takes only part of its step
 PRIOR_SHARE = 0.25  # of the reach: the prior deviation of the shift, of the slopes at the rim and of the warp
 CROSSWISE = 0.01  # share of the warp's variance that is kept for directions it has not shown
-MOST_CELLS = 1300  # more are split into overlapping halves, which keeps the cost linear
 PLANE = 3  # the fields start with 1, x and y
 
 
 def pool(points: Array, likelihoods: Array, step_px: float, reach_px: float) -> tuple[Array, Array]:
     """The mean `(n, 2)` and covariance `(n, 2, 2)` of the displacement at each cell.
 
+    `points` are in correlation lengths. A wide area is split into overlapping halves, which keeps the cost linear.
     `likelihoods` `(n, side, side)` are ratios to chance, on a square grid of displacements centred on zero.
     """
-    if len(points) <= MOST_CELLS:
+    if count_squares(points) <= MOST_SQUARES:
         return _propagate(points, likelihoods, step_px, PRIOR_SHARE * reach_px)
     order = np.argsort(points[:, np.ptp(points, axis=0).argmax()], kind="stable")
     parts, kept = (order[: int(0.56 * len(order))], order[::-1][: int(0.56 * len(order))]), (len(order) + 1) // 2
@@ -43,8 +43,8 @@ def pool(points: Array, likelihoods: Array, step_px: float, reach_px: float) -> 
 
 def _propagate(points: Array, likelihoods: Array, step_px: float, deviation_px: float) -> tuple[Array, Array]:
     centred = points - points.mean(axis=0)
-    plane = np.column_stack([np.ones(len(points)), centred / max(math.sqrt(2 * (centred**2).mean()), RELIEF_PX)])
-    fields = np.hstack([plane * deviation_px, smooth_fields(points / RELIEF_PX, np.ones(len(points), bool))])
+    plane = np.column_stack([np.ones(len(points)), centred / max(math.sqrt(2 * (centred**2).mean()), 1)])
+    fields = np.hstack([plane * deviation_px, smooth_fields(points, np.ones(len(points), bool))])
     warp, mean = np.eye(2) * deviation_px**2, np.zeros((len(points), 2))
     precisions, pulls = np.zeros((len(points), 2, 2)), np.zeros((len(points), 2))
     for round_ in range(MOST_ROUNDS):

@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from sar2map.solvers.compute import Array
+from sar2map.solvers.graph import Lists
 from sar2map.solvers.problem import NULL, Problem
 from sar2map.solvers.relaxation.criterion import Dictionary, Measurements, likeliest, relax
 from sar2map.solvers.relaxation.geometric import GeometricLevels
@@ -17,9 +18,9 @@ from sar2map.solvers.relaxation.levels import given_corners, given_lines
 class Levels(Protocol):
     """A source of dictionaries."""
 
-    def lines(self) -> tuple[Dictionary, Measurements]: ...
+    def lines(self, corner_labels: Array | None = None) -> tuple[Dictionary, Measurements]: ...
 
-    def corners(self) -> tuple[Dictionary, Measurements]: ...
+    def corners(self, line_candidates: Lists) -> tuple[Dictionary, Measurements]: ...
 
 
 def match_relaxation(
@@ -28,14 +29,16 @@ def match_relaxation(
     if not len(problem.candidates.items):
         return np.full(len(problem.data.lines), NULL)
     levels = dictionary(problem)
-    lines, line_measurements = levels.lines()
-    line_labels = relax(lines, line_measurements, _start(line_measurements))
+    lines, measurements = levels.lines()
+    line_labels = relax(lines, measurements, _start(measurements))
     if not hierarchical:
         return line_labels
     children = problem.data.corners.lines, problem.model.corners.lines
-    corners, measurements = levels.corners()
-    corner_labels = relax(given_lines(corners, *children, line_labels), measurements, _start(measurements))
-    return relax(given_corners(lines, *children, len(problem.model.lines), corner_labels), line_measurements, line_labels)
+    corners, measurements = levels.corners(measurements.candidates)
+    corner_labels = relax(given_lines(corners, *children, line_labels).normalised(), measurements, _start(measurements))
+    lines, measurements = levels.lines(corner_labels)
+    lines = given_corners(lines, *children, len(problem.model.lines), corner_labels).normalised()
+    return relax(lines, measurements, line_labels)
 
 
 def _start(measurements: Measurements) -> Array:
