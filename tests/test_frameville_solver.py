@@ -100,7 +100,7 @@ def test_a_junction_decides_for_a_fragment_that_could_go_either_way(monkeypatch)
 
 def test_regions_are_made_only_where_there_are_data():
     cluster = np.random.default_rng(0).uniform(0, 300, (500, 2))
-    one, two = (Regions.over(points).links for points in (cluster, np.concatenate([cluster, cluster + 1e6])))
+    one, two = (Regions.over(points, 130.0).links for points in (cluster, np.concatenate([cluster, cluster + 1e6])))
     assert sum(level.size for level in two) < 5 * sum(level.size for level in one)
 
 

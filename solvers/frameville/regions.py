@@ -15,8 +15,8 @@ from scipy import sparse
 from sar2map.solvers.compute import Array
 from sar2map.solvers.frameville.network import Network, Springs
 
-CELL_PX = 48.0  # between the finest regions; a terrain warp is nearly linear over this distance
-SWAYS = (0.04, 0.2, 0.8, 0.9)  # slack by level, in reaches: most goes to regions the size of hills, 200 to 400 px
+CELL = 0.37  # between the finest regions, in correlation lengths: a warp is nearly linear over this distance
+SWAYS = (0.04, 0.2, 0.8, 0.9)  # slack by level, in reaches: most goes to regions the size of hills
 DRIFT = 1.0  # the slack of all wider regions, which take up the error of the pose itself
 
 
@@ -51,8 +51,8 @@ class Regions(NamedTuple):
     links: list[Links]
 
     @classmethod
-    def over(cls, points: Array) -> Regions:
-        links, places = [], (points - points.min(axis=0)) / CELL_PX
+    def over(cls, points: Array, relief_px: float) -> Regions:
+        links, places = [], (points - points.min(axis=0)) / (CELL * relief_px)
         for _ in range(1 + max(len(SWAYS), math.ceil(math.log2(1 + places.max())))):
             level, centres = _surround(places)
             links.append(level)

@@ -32,7 +32,7 @@ STEPS = 14  # twice as many change little
 PARAMETER_STEPS = 16  # enough to carry a pull up and down the pyramid
 REACH_DEVIATIONS = 4.0  # a warp's reach, in its standard deviations
 REACH_SHARES = (0.02, 1.3)  # a measured reach stays within these shares of the problem's, since it is itself uncertain
-LEAST_SUPPORT = 0.55  # of the better regions' support; a region that can only chase chance peaks gets less
+LEAST_SUPPORT = 0.6  # of the better regions' support; a region that can only chase chance peaks gets less
 
 
 def find_field(problem: Problem, regions: Regions) -> tuple[Field, Array]:

@@ -40,7 +40,7 @@ def match_frameville(problem: Problem) -> Array:
     labels = np.full(len(problem.data.lines), NULL)
     if not len(problem.candidates.items):
         return labels
-    regions = Regions.over(midpoints(problem.data.lines))
+    regions = Regions.over(midpoints(problem.data.lines), problem.relief_px)
     field, supported = find_field(problem, regions)
     network = Network()
     matches = _match_fragments(network, problem, regions, field, supported)
