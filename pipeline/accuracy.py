@@ -12,10 +12,12 @@ from sar2map.pipeline.fit import DRAWS, Fit, Ties, choose_model
 from sar2map.pipeline.job import Job
 from sar2map.pipeline.patch import Patch
 from sar2map.pipeline.registration import Accuracy
-from sar2map.solvers.compute import Array, P
+from sar2map.solvers.compute import Array
 
 COVER_CELLS = 16  # along the scene's longer side
 LEAST_CELL_PX = 48.0  # multilooked; also the distance over which an unmodelled displacement is sought
+INFLATION = 1.4  # matches are chosen to agree, which a bootstrap cannot see; calibrated on simulated scenes
+LEFT_OUT = 0.5  # of what an affine would add to a simpler model: it is as likely to be noise as to be real
 FEWEST_PER_CELL = 2  # one match could be chance
 
 
@@ -49,9 +51,10 @@ def _draw_errors(fit: Fit, ties: Ties, boxes: Array) -> Array:
     rng = np.random.default_rng(0)
     points = boxes[:, :2] + rng.random((len(boxes), 2)) * (boxes[:, 2:] - boxes[:, :2])
     full = choose_model(fit.ties, ["affine"], fit.looks) if fit.transform.model in ("shift", "similarity") else fit
-    errors = full.draw_errors(points, DRAWS, rng) * P.get("k", 1) + fit.transform(points) - full.transform(points)
+    errors = INFLATION * fit.draw_errors(points, DRAWS, rng) + LEFT_OUT * (
+        fit.transform(points) - full.transform(points)
+    )
     shared_px = _shared_residual_px(ties, ties.residuals(full.transform), fit.looks)
-    P["dbg"] = (np.sqrt((full.draw_errors(points, DRAWS, rng)**2).mean()), np.sqrt(((fit.transform(points) - full.transform(points))**2).mean()), shared_px)
     return errors + rng.normal(0, shared_px, errors.shape)
 
 
@@ -62,7 +65,9 @@ def _shared_residual_px(ties: Ties, residuals: Array, looks: int) -> float:
     cells, members = np.unique(rows * width + columns, return_inverse=True)
     residuals = np.clip(residuals, -3 * looks, 3 * looks)
     pulls = np.column_stack([np.bincount(members, ties.weights * residuals * part) for part in (x, y)])
-    grips = np.column_stack([np.bincount(members, ties.weights * part) for part in (x * x, y * y, math.sqrt(2) * x * y)])
+    grips = np.column_stack(
+        [np.bincount(members, ties.weights * part) for part in (x * x, y * y, math.sqrt(2) * x * y)]
+    )
     products, scale = np.empty(0), 1e-12
     for step in (1, width):
         _, one, other = np.intersect1d(cells + step, cells, return_indices=True)

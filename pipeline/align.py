@@ -13,7 +13,7 @@ from sar2map.pipeline.evidence import Evidence
 from sar2map.pipeline.fit import FEWEST_MATCHES, Ties, choose_model
 from sar2map.pipeline.overlay import Overlay
 from sar2map.pipeline.transform import Transform
-from sar2map.solvers.compute import Array, P
+from sar2map.solvers.compute import Array
 from sar2map.solvers.hierarchy import Hierarchy
 from sar2map.solvers.problem import NULL, Problem, Solver
 from sar2map.solvers.segments import lengths, midpoints
@@ -27,7 +27,7 @@ LINES_PER_MEGAPIXEL = 5000  # the clearest lines are enough, and the solver's ti
 FEWEST_LINES = 3000  # a small scene keeps more: its faint lines are all that it has
 LEAST_SHARE = 0.3  # a kind of line that backs the pose less than this, relative to the best kind, is left out
 USUAL_LENGTH_PX = 10.0  # a clear line this long has weight 1
-WARP_GAIN = 0.2  # standard deviations that a warp adds to the evidence of each region by chance
+WARP_GAIN = 0.24  # standard deviations that a warp adds to the evidence of each region by chance
 WORTH_MENDING = 6.0  # with less evidence than this the pose is simply wrong
 
 
@@ -47,18 +47,24 @@ def align(overlay: Overlay, start: Transform, solver: Solver) -> Alignment | Non
         return found
     # A pose can be a field-width off in one part, which a warp then hides, and slant range can carry a part out of
     # reach. The trend of the sound part gives a better start.
-    sound = found.ties.scaled(np.where(found.evidence.contradicted[found.evidence.region_of(found.ties.points)], 0.01, 1))
+    sound = found.ties.scaled(
+        np.where(found.evidence.contradicted[found.evidence.region_of(found.ties.points)], 0.01, 1)
+    )
     trends = [choose_model(sound, [model], overlay.view.looks).transform for model in ("affine", "polynomial")]
     for trend, tried in zip(trends, (start, found.transform), strict=True):
         if _moved_px(tried, trend, found.evidence.centres, 100) > 2 * SETTLED_PX * overlay.view.looks:
             again = _settle(overlay, trend, solver)
-            found = again if again and merit(again.transform, again.evidence) > merit(found.transform, found.evidence) else found
+            found = (
+                again
+                if again and merit(again.transform, again.evidence) > merit(found.transform, found.evidence)
+                else found
+            )
     return found
 
 
 def merit(transform: Transform, evidence: Evidence) -> float:
     """The evidence for a placement, less what a warp would have gained by chasing clutter."""
-    return evidence.strength - (P.get("gain",WARP_GAIN) * math.sqrt(len(evidence.lengths)) if transform.warp else 0)
+    return evidence.strength - (WARP_GAIN * math.sqrt(len(evidence.lengths)) if transform.warp else 0)
 
 
 def _settle(overlay: Overlay, transform: Transform, solver: Solver) -> Alignment | None:
@@ -72,7 +78,10 @@ def _settle(overlay: Overlay, transform: Transform, solver: Solver) -> Alignment
             break
         found = Alignment(labels, data.corners.points * looks, *_fit(overlay, labels))
         before, transform = transform, found.transform
-        if _moved_px(before, transform, found.ties.points, 90) < (SETTLED_PX if transform.warp else FLAT_SETTLED_PX) * looks:
+        if (
+            _moved_px(before, transform, found.ties.points, 90)
+            < (SETTLED_PX if transform.warp else FLAT_SETTLED_PX) * looks
+        ):
             break
     return found
 
@@ -112,6 +121,6 @@ def _choose_lines(overlay: Overlay, transform: Transform) -> tuple[Array, Array]
     mapped = ndimage.maximum_filter(mapped, 3)
     columns, rows = (view.to_view(midpoints(lines.segments)) // cell_px).astype(int).T
     chosen = np.flatnonzero(mapped[rows, columns] & (shares[lines.kinds] >= LEAST_SHARE))
-    most = max(P.get("few",FEWEST_LINES), int(P.get("lpm",LINES_PER_MEGAPIXEL) * mapped.sum() * cell_px**2 / 1e6))
+    most = max(FEWEST_LINES, int(LINES_PER_MEGAPIXEL * mapped.sum() * cell_px**2 / 1e6))
     chosen = np.sort(chosen[np.argsort(-weights[chosen], kind="stable")[:most]])
     return chosen, weights[chosen]

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from sar2map.pipeline.extract import View
-from sar2map.solvers.compute import Array, kernel, P
+from sar2map.solvers.compute import Array, kernel
 from sar2map.solvers.segments import lengths, midpoints
 
 REACH = 19  # multilooked pixels that the map is moved aside: more than a warp can be mistaken by
@@ -17,6 +17,9 @@ NEAR = 2  # a peak within this distance is the same placement
 REGIONS = 48  # about this many regions share the mapped area,
 LEAST_REGION_PX = 56.0  # but none is so small that speckle drowns it
 MOST_SAMPLES = 12000  # points along the map's lines
+USUAL_SHARE = 0.4  # of a region's null comes from the scene's median, since one strong shore inflates its own
+SHOWN = (3.0, 6.0)  # a fit to clutter lifts a neighbourhood to the first score; at the second the map surely shows
+LEAST_TRUST = 0.03
 CLEARLY = 1.5  # standard deviations by which another offset must beat a region's own to contradict it,
 BEYOND_CHANCE = 4.5  # while also beating the best that chance finds among all the offsets
 _DISTANCE = np.hypot(*np.mgrid[-REACH : REACH + 1, -REACH : REACH + 1]).ravel()
@@ -35,6 +38,10 @@ class Evidence:
     def _overall(self) -> Array:
         return self._pooled(np.ones((1, len(self.lengths)), bool))[0]
 
+    @cached_property
+    def _with_neighbours(self) -> Array:
+        return self._pooled(np.abs(self.centres[:, None] - self.centres).max(axis=2) < 1.5 * self.side_px)
+
     @property
     def strength(self) -> float:
         """The whole map's score where it lies."""
@@ -48,20 +55,29 @@ class Evidence:
     @cached_property
     def contradicted(self) -> Array:
         """The regions that fit clearly better at another offset, alone or together with their neighbours."""
-        neighbours = np.abs(self.centres[:, None] - self.centres).max(axis=2) < 1.5 * self.side_px
         found = np.zeros(len(self.lengths), bool)
-        for scores in (self.scores, self._pooled(neighbours)):
+        for scores in (self.scores, self._with_neighbours):
             elsewhere = scores[:, _DISTANCE > NEAR + 1].max(axis=1)
-            found |= elsewhere > np.maximum(scores[:, _DISTANCE <= NEAR].max(axis=1) + CLEARLY, BEYOND_CHANCE)
+            found |= elsewhere > np.maximum(self._here(scores) + CLEARLY, BEYOND_CHANCE)
         return found
+
+    @property
+    def silent(self) -> Array:
+        """The regions in which the image shows no more of the map than chance would."""
+        return self._here(self.scores) < SHOWN[0]
 
     def trust(self, points: Array) -> Array:
         """From 0 to 1: how far the image around each point shows the map. Elsewhere a match is as likely chance."""
-        shown = np.clip((self.scores[:, _DISTANCE <= 1.5].max(axis=1) - P.get("t0", 1.5)) / P.get("t1", 3), P.get("t2", 0.03), 1) ** 2
-        return shown[self.region_of(points)]
+        own, shared = self._here(self.scores), self._here(self._with_neighbours)
+        shown = np.interp(np.maximum(own, shared), SHOWN, (LEAST_TRUST, 1)) * np.clip(own / SHOWN[0], 0.2, 1)
+        return shown[self.region_of(points)] ** 2
 
     def region_of(self, points: Array) -> Array:
         return ((self.centres**2).sum(axis=1) - 2 * points @ self.centres.T).argmin(axis=1)
+
+    @staticmethod
+    def _here(scores: Array) -> Array:
+        return scores[:, _DISTANCE < NEAR].max(axis=1)
 
     def _pooled(self, members: Array) -> Array:
         weights = (members * np.sqrt(self.lengths)).astype(np.float32)
@@ -86,7 +102,9 @@ class Witness:
         sums = _sums(self._mixed, pieces, regions, len(cells), max(2.0, sizes.sum() / MOST_SAMPLES))
         sums, totals = sums.reshape(len(cells), -1), np.bincount(regions, sizes, len(cells))
         aside = sums[:, _DISTANCE > NEAR]
-        deviations = np.sqrt(aside.var(axis=1) + 0.1 * totals)  # even blank sea could have scored a little
+        variances = aside.var(axis=1)
+        usual = (np.median(variances / totals) + 0.25) * totals  # even blank sea could have scored a little
+        deviations = np.sqrt((1 - USUAL_SHARE) * variances + USUAL_SHARE * usual)
         scores = (sums - aside.mean(axis=1)[:, None]) / deviations[:, None].astype(np.float32)
         centres = (np.column_stack([cells % (1 << 20), cells >> 20]) + 0.5) * side * self.view.looks + self.view.box[:2]
         return Evidence(scores, totals, centres, side * self.view.looks)

@@ -20,8 +20,8 @@ Box = tuple[int, int, int, int]  # left, top, right, bottom
 
 FLOORS = (1.2, 0.84, 0.84)  # the strength that a crest needs, by kind; ridges are rectified, so run lower
 FAINT_MASS = 3.0  # in floors; speckle makes crests this heavy, yet in a town they are most of the streets
-CLEAR_MASS = 12.0  # speckle alone seldom makes a crest this heavy
-COMPANY = 10  # so faint lines are kept only where this many clear ones lie in the 3 x 3 blocks around
+CLEAR_MASS = 19.0  # speckle alone seldom makes a crest this heavy
+COMPANY = 9  # so faint lines are kept only where this many clear ones lie in the 3 x 3 blocks around
 COMPANY_BLOCK = 32
 SAMPLE_PX = 512  # the speckle is judged on a sample this wide
 TILE_PX = 1024  # a whole scene is extracted in tiles of this many multilooked pixels
@@ -61,7 +61,7 @@ def extract_view(scene: Scene, box: Box, looks: int = 1, scale: Scale | None = N
         scale = scale._replace(looks=scale.looks * looks)
         image = scene.read(box, scale.looks) if scale.looks > looks else image
     response, valid = respond(image, scale.sigma_px)
-    lines = _find_lines(response)
+    lines = _find_lines(response, scale.sigma_px)
     return View(box, scale.looks, response, valid, lines._replace(segments=lines.segments * scale.looks + box[:2]))
 
 
@@ -96,15 +96,17 @@ def _sample(image: Array) -> Array:
     return strip.reshape(-1, side)
 
 
-def _find_lines(response: Array) -> Lines:
-    traced = parallel_map(lambda kind: trace_segments(response[kind], FLOORS[kind], FAINT_MASS * FLOORS[kind]), range(3))
+def _find_lines(response: Array, sigma_px: float) -> Lines:
+    traced = parallel_map(
+        lambda kind: trace_segments(response[kind], FLOORS[kind], FAINT_MASS * FLOORS[kind]), range(3)
+    )
     segments, strengths, masses = (np.concatenate(part) for part in zip(*traced, strict=True))
     kinds = np.repeat(np.arange(3), [len(part[0]) for part in traced])
     strengths, masses = strengths / np.take(FLOORS, kinds), masses / np.take(FLOORS, kinds)
-    clear = masses >= CLEAR_MASS
+    clear = masses >= CLEAR_MASS * sigma_px / SCALES_PX[0]  # more smoothing makes longer crests of speckle
     columns, rows = (midpoints(segments) // COMPANY_BLOCK).astype(int).T
     counts = np.zeros([math.ceil(size / COMPANY_BLOCK) for size in response.shape[2:]], int)
     np.add.at(counts, (rows[clear], columns[clear]), 1)
     company = ndimage.correlate(counts, np.ones((3, 3), int))[rows, columns] >= COMPANY
-    weights = strengths / 2 * masses / (masses + CLEAR_MASS / 2)
+    weights = strengths / 2 * masses / (masses + 2 * FAINT_MASS)
     return Lines(segments, weights, kinds).take(clear | company)

@@ -76,7 +76,9 @@ class Fit:
         matrix, vector = sum(system[0] for system in systems), sum(system[1] for system in systems)
         residuals = np.empty(len(self.blocks))
         for fold, (own_matrix, own_vector) in zip(folds, systems, strict=True):
-            residuals[fold] = self.ties.offsets[fold] - self.design[fold] @ _solve(matrix - own_matrix, vector - own_vector)
+            residuals[fold] = self.ties.offsets[fold] - self.design[fold] @ _solve(
+                matrix - own_matrix, vector - own_vector
+            )
         return residuals
 
     def draw_errors(self, points: Array, draws: int, rng: np.random.Generator) -> Array:
@@ -109,7 +111,7 @@ def choose_model(ties: Ties, models: Sequence[str], looks: int, relief_px: float
     if len(fits) == 1:
         return fits[0]
     weights = ties.weights / ties.weights.sum()
-    losses = [weights * np.minimum(fit.held_out ** 2, (3 * looks) ** 2) for fit in fits]
+    losses = [weights * np.minimum(fit.held_out**2, (3 * looks) ** 2) for fit in fits]
     blocks = fits[0].blocks
 
     def beats(rich: int, simple: int) -> bool:

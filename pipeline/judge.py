@@ -38,7 +38,11 @@ def check_placement(best: Patch | None, rivals: Sequence[Patch], fallback: bool 
     meaning = "Agreement of image and map, in standard deviations of chance"
     checks = [_at_least("evidence", meaning, strength, DOUBTFUL if fallback else LEAST_STRENGTH + extra)]
     if best:
-        apart = [each for each in rivals if best.distance_px(each.fit.transform, each.georeferencing) > SAME_PLACE_PX * best.looks]
+        apart = [
+            each
+            for each in rivals
+            if best.distance_px(each.fit.transform, each.georeferencing) > SAME_PLACE_PX * best.looks
+        ]
         lead = strength - max([best.evidence.shifted_strength, *(rival.evidence.strength for rival in apart)])
         meaning = "Lead over the best other placement, in the same units"
         checks.append(_at_least("rival", meaning, lead, max(LEAST_LEAD + extra, LEAD_SHARE * strength)))
@@ -51,14 +55,16 @@ def check_regions(fit: Fit, patches: Sequence[Patch]) -> Check:
     for patch in patches:
         strays = patch.distance_px(fit.transform) > STRAY_PX * fit.looks
         total += patch.evidence.lengths.sum()
-        contradicted += patch.evidence.lengths[patch.evidence.contradicted | strays].sum()
+        contradicted += patch.evidence.lengths[patch.misplaced | strays].sum()
     meaning = "Share of the map in regions that fit clearly better somewhere else"
     return _at_most("regions", meaning, round(float(contradicted / total), 6), MOST_CONTRADICTED)
 
 
 def check_precision(fit: Fit, patches: Sequence[Patch]) -> Check:
     """Do the matches fix the position wherever there is map, and not only where they lie?"""
-    centres, lengths = (np.concatenate(part) for part in zip(*((p.evidence.centres, p.evidence.lengths) for p in patches), strict=True))
+    centres, lengths = (
+        np.concatenate(part) for part in zip(*((p.evidence.centres, p.evidence.lengths) for p in patches), strict=True)
+    )
     squares = (fit.draw_errors(centres, DRAWS, np.random.default_rng(0)) ** 2).sum(axis=2).mean(axis=0)
     error_px = math.sqrt(np.average(squares, weights=lengths + 1e-9))
     meaning = "Expected error over all of the scene that the map covers, in pixels"

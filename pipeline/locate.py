@@ -77,7 +77,11 @@ def locate(view: View, job: Job) -> Iterator[list[Candidate]]:
         return
     spacings = spacings_m(job, view.box)
     if len(spacings) > 1:
-        log.warning("No pixel size was given, so %.3g to %.3g m are searched. --pixel-size is quicker.", spacings[-1][0], spacings[0][0])
+        log.warning(
+            "No pixel size was given, so %.3g to %.3g m are searched. --pixel-size is quicker.",
+            spacings[-1][0],
+            spacings[0][0],
+        )
     with job.timing("pose"):
         found = [each for spacing_m in spacings for each in _locate_anywhere(view, job.maps, spacing_m)]
     yield sorted(found, key=lambda candidate: -candidate.score)
@@ -91,12 +95,16 @@ def _is_plain_shift(candidates: list[Candidate], view: View) -> bool:
     return bool(np.linalg.norm(moves - moves.mean(axis=0), axis=1).max() < QUICK_DRIFT_PX * view.looks)
 
 
-def locate_window(view: View, maps: Maps, georeferencing: Georeferencing, guess: Transform, shift_px: float) -> list[Candidate]:
+def locate_window(
+    view: View, maps: Maps, georeferencing: Georeferencing, guess: Transform, shift_px: float
+) -> list[Candidate]:
     """For a window that the others have placed to within `shift_px`."""
     corners = _corners(view.box)
     plane = Transform("affine", np.linalg.lstsq(np.column_stack([corners, np.ones(4)]), guess(corners))[0].T)
     box = _reach(view.box, plane, shift_px + WARP_MARGIN_PX * view.looks / 2)
-    return _locate_near(view, maps.lines(georeferencing, box, SIMPLIFY_PX * view.looks), georeferencing, plane, Search(shift_px, 0.0))
+    return _locate_near(
+        view, maps.lines(georeferencing, box, SIMPLIFY_PX * view.looks), georeferencing, plane, Search(shift_px, 0.0)
+    )
 
 
 def check_searchable(job: Job) -> None:
@@ -121,7 +129,12 @@ def describe_search(job: Job, view: View) -> dict[str, Any]:
 def _scope(job: Job, box: Box) -> dict[str, Any]:
     if job.georeferencing:
         search = _usual_search(job, job.georeferencing)
-        return {"scope": "near the georeferencing", "shift_px": search.shift, "turn_deg": search.turn_deg, "scale": search.scale}
+        return {
+            "scope": "near the georeferencing",
+            "shift_px": search.shift,
+            "turn_deg": search.turn_deg,
+            "scale": search.scale,
+        }
     sizes_m = [math.sqrt(across * down) for across, down in spacings_m(job, box)]
     return {
         "scope": "anywhere on the map, at any heading, mirrored or not",
@@ -154,7 +167,12 @@ def _margin_px(box: Box, job: Job, search: Search) -> float:
 
 
 def _locate_near(
-    view: View, map_lines: MapLines, georeferencing: Georeferencing, guess: Transform, search: Search, pivot: Array | None = None
+    view: View,
+    map_lines: MapLines,
+    georeferencing: Georeferencing,
+    guess: Transform,
+    search: Search,
+    pivot: Array | None = None,
 ) -> list[Candidate]:
     lines = view.lines._replace(segments=guess(view.lines.segments))
     poses = propose_poses(lines, Lines.plain(map_lines.segments), search, FINEST_PX * view.looks, pivot)

@@ -102,7 +102,10 @@ def _sample_fields(fields: Array, points: Array) -> Array:
         across, down = spline_weights(points[n, 0] - left), spline_weights(points[n, 1] - top)
         for j in range(4):
             for i in range(4):
-                node, share = fields[min(max(top + j - 1, 0), rows - 1), min(max(left + i - 1, 0), columns - 1)], across[i] * down[j]
+                node, share = (
+                    fields[min(max(top + j - 1, 0), rows - 1), min(max(left + i - 1, 0), columns - 1)],
+                    across[i] * down[j],
+                )
                 for k in range(count):
                     values[n, k] += share * node[k]
     return values

@@ -6,13 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sar2map.pipeline.evidence import Evidence, Witness
+from sar2map.pipeline.evidence import REACH, Evidence, Witness
 from sar2map.pipeline.extract import View
 from sar2map.pipeline.read.maps import MapLines
 from sar2map.pipeline.transform import Transform
 from sar2map.solvers.compute import Array
+from sar2map.solvers.fields import Lines
+from sar2map.solvers.pose import propose_poses
 from sar2map.solvers.segments import midpoints, subdivide
+from sar2map.solvers.vote import Search
 
+LARGE_PART = 0.15  # of the map; a smaller part that shows nothing is taken to be out of date
+FAR_PX = 100.0  # how far such a part is searched for
+CLEAR_POSE, CLEAR_RATIO = 14.0, 2.0  # the score of a pose that cannot be chance, and its ratio to the other poses
 PIECE_PX = 16.0  # long enough to average the speckle, short enough to follow a warp
 
 
@@ -41,3 +47,18 @@ class Overlay:
 
     def weigh(self, transform: Transform) -> Evidence:
         return self._witness.weigh(self.pieces(transform).in_view)
+
+    def astray(self, transform: Transform, evidence: Evidence) -> Array:
+        """The regions that do not show the map, if together they clearly match it somewhere else."""
+        silent, looks = evidence.silent, self.view.looks
+        if evidence.lengths[silent].sum() < LARGE_PART * evidence.lengths.sum():
+            return np.zeros_like(silent)
+        lines = self.view.lines.take(silent[evidence.region_of(midpoints(self.view.lines.segments))])
+        lines = lines._replace(segments=transform(lines.segments))
+        poses = propose_poses(lines, Lines.plain(self.map_lines.segments), Search(FAR_PX * looks, 0.0), 3.0 * looks)
+        if not poses or poses[0].score < CLEAR_POSE:
+            return np.zeros_like(silent)
+        points = midpoints(lines.segments)
+        moves = [np.linalg.norm(Transform("affine", pose.matrix)(points) - points, axis=1).mean() for pose in poses]
+        chance = np.median([pose.score for pose in poses])
+        return silent & (moves[0] > REACH * looks / 2) & (poses[0].score > CLEAR_RATIO * chance)

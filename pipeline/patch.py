@@ -37,17 +37,25 @@ class Patch:
     image_ties: Ties  # measured on the image
     fit: Fit
     evidence: Evidence
+    misplaced: Array  # the regions of the evidence that fit clearly better somewhere else
     valid_px: int  # the view's area with data, in the scene's pixels
 
     def distance_px(self, transform: Transform, georeferencing: Georeferencing | None = None) -> float:
         """How far, as a median over the matches, another placement of the scene is from this patch's own."""
         points = self.ties.points[:: len(self.ties.points) // 100 + 1]
-        other = self.georeferencing.to_pixels(georeferencing.to_map(transform(points))) if georeferencing else transform(points)
+        other = (
+            self.georeferencing.to_pixels(georeferencing.to_map(transform(points)))
+            if georeferencing
+            else transform(points)
+        )
         return float(np.median(np.linalg.norm(other - self.fit.transform(points), axis=1)))
 
 
-def study_best(view: View, candidates: Sequence[Candidate], job: Job, models: Sequence[str]) -> tuple[Patch | None, list[Patch]]:
+def study_best(
+    view: View, candidates: Sequence[Candidate], job: Job, models: Sequence[str]
+) -> tuple[Patch | None, list[Patch]]:
     """Solve from each contending pose. Returns the one that the image bears out best, and the others."""
+
     def study(some: Sequence[Candidate]) -> list[Patch]:
         return [patch for patch in parallel_map(lambda each: _study(view, each, job, models), some) if patch]
 
@@ -72,14 +80,30 @@ def _study(view: View, candidate: Candidate, job: Job, models: Sequence[str]) ->
         return None
     with job.timing("fit"):
         warped = alignment.transform.warp is not None
-        fit = choose_model(alignment.ties, [model for model in models if (model in WARPS) == warped] or models, view.looks)
+        fit = choose_model(
+            alignment.ties, [model for model in models if (model in WARPS) == warped] or models, view.looks
+        )
         measured = image_ties(overlay, fit.transform)
         measured = measured.scaled(alignment.evidence.trust(measured.points))
         fit = refine(fit, measured)
     with job.timing("judge"):
         evidence = overlay.weigh(fit.transform)
+        misplaced = evidence.contradicted
+        if evidence.strength > DOUBTFUL:  # a weaker fit shows too little anywhere to tell a silent part from the rest
+            misplaced = misplaced | overlay.astray(fit.transform, evidence)
     matches, valid_px = _matches(overlay, alignment), int(view.valid.sum()) * view.looks**2
-    return Patch(view.box, view.looks, candidate.georeferencing, matches, alignment.ties, measured, fit, evidence, valid_px)
+    return Patch(
+        view.box,
+        view.looks,
+        candidate.georeferencing,
+        matches,
+        alignment.ties,
+        measured,
+        fit,
+        evidence,
+        misplaced,
+        valid_px,
+    )
 
 
 def _matches(overlay: Overlay, alignment: Alignment) -> Matches:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from sar2map.pipeline.fit import FEWEST_MATCHES, Fit, Ties, fit_model
 from sar2map.pipeline.overlay import Overlay
@@ -14,8 +15,10 @@ from sar2map.solvers.segments import lengths, normals
 
 REACH_PX = 2  # finding the correspondence is the solver's job; this only sharpens it
 MOST_PIECES = 2500  # more no longer lower the error
-LEAST_CONTRAST = 2.5  # a piece shows in the image if its peak is this many deviations of speckle
-CENTRE = REACH_PX + 1
+IMAGE_SHARE = 0.5  # of the weight of the solver's ties, which are more and come from the same pixels
+LEAST_CONTRAST = 2.0  # a piece shows in the image if its peak is this many deviations of speckle
+BLUR_PX = 5  # a profile is averaged over this width, which merges the two flanks of a road or a hedge into one peak
+CENTRE = REACH_PX + 1 + BLUR_PX // 2
 
 
 def image_ties(overlay: Overlay, transform: Transform) -> Ties:
@@ -27,23 +30,21 @@ def image_ties(overlay: Overlay, transform: Transform) -> Ties:
     profiles = _profiles(view.response, placed)
     groups = 2 * map_lines.features[parents, 0] + map_lines.areal[parents]
     mixed = np.einsum("nko,nk->no", profiles, appearance(profiles, groups))
+    mixed = sliding_window_view(mixed, BLUR_PX, axis=1).mean(axis=2)
     peak = mixed[:, 1:-1].argmax(axis=1) + 1
     before, top, after = (mixed[np.arange(len(mixed)), peak + step] for step in (-1, 0, 1))
     shows = (top > before) & (top > after) & (top > LEAST_CONTRAST)
-    across = (peak - CENTRE + (after - before) / np.maximum(2 * (2 * top - before - after), 1e-9))[shows]
+    across = (peak - REACH_PX - 1 + (after - before) / np.maximum(2 * (2 * top - before - after), 1e-9))[shows]
     lines = (placed[shows] + (across[:, None] * normals(placed[shows]))[:, None]) * view.looks + view.box[:2]
-    return Ties.between(lines, pieces[shows], top[shows] ** 2)
+    return Ties.between(lines, pieces[shows], np.minimum(top[shows], 2 * LEAST_CONTRAST))
 
 
 def refine(fit: Fit, measured: Ties) -> Fit:
-    """Refit the same model with the image's ties beside the solver's, each kind weighed by its own scatter."""
+    """Refit the same model with the image's ties beside the solver's."""
     if len(measured.points) < FEWEST_MATCHES:
         return fit
-    parts = []
-    for ties in (fit.ties, measured):
-        scatter = max(float(np.median(np.abs(ties.residuals(fit.transform)))), 0.05 * fit.looks)
-        parts.append(ties.scaled(ties.weights.sum() / (ties.weights @ ties.weights) / scatter**2))
-    refined = fit_model(Ties.join(parts), fit.basis, fit.looks, fit.transform)
+    parts = [ties.scaled(1 / ties.weights.sum()) for ties in (fit.ties, measured)]
+    refined = fit_model(Ties.join([parts[0], parts[1].scaled(IMAGE_SHARE)]), fit.basis, fit.looks, fit.transform)
     moves = refined.transform(fit.ties.points) - fit.transform(fit.ties.points)
     return refined if np.linalg.norm(moves, axis=1).max() <= REACH_PX * fit.looks else fit
 

@@ -15,7 +15,9 @@ from sar2map.solvers.compute import Array, kernel
 
 SCALES_PX = (1.1, 1.5, 2.2, 3.3, 4.4, 6.6)  # smoothing scales to choose from, finest first
 STRUCTURE_SHOWS = 1.2  # speckle's gradient is Rayleigh; a tail this much heavier means that structure stands out
-SATURATION = 4.0  # strengths level off here, so that one bright building cannot outvote a street
+WHITE_GROWTH = 0.3  # the exponent of the scale by which nearly white noise still grows
+SATURATION = 7.0  # strengths level off here, so that one bright building cannot outvote a street
+LOCAL_SHARE = 0.15  # of the noise variance; more would let a strong shore damp itself
 NOISE_BLOCK = 16  # the local noise is measured over 3 x 3 blocks of this many pixels
 FLANK = 0.5  # a step edge curves the image on both its flanks; this share of its slope is taken off the ridges
 
@@ -26,17 +28,24 @@ def smooth(image: Array, sigma_px: float) -> Array:
 
 
 def speckle_scale(image: Array) -> float:
-    """The finest smoothing, in pixels, at which the scene's structure stands out of its speckle."""
+    """The finest smoothing, in pixels, at which the scene's structure stands out of its speckle.
+
+    If it never does, the finest at which the speckle itself is uncorrelated.
+    """
+    levels = []
     for sigma_px in SCALES_PX:
         smoothed = smooth(image, sigma_px)
-        slopes = np.hypot(smoothed[2::2, 1:-1:2] - smoothed[:-2:2, 1:-1:2], smoothed[1:-1:2, 2::2] - smoothed[1:-1:2, :-2:2])
+        dx, dy = smoothed[1:-1:2, 2::2] - smoothed[1:-1:2, :-2:2], smoothed[2::2, 1:-1:2] - smoothed[:-2:2, 1:-1:2]
+        slopes = np.sqrt(dx * dx + dy * dy)
         slopes = slopes[slopes > 0]
         if len(slopes) < 100:
             break
         median, tail = np.percentile(slopes, [50, 99.8])
         if tail >= STRUCTURE_SHOWS * 3 * median:  # a Rayleigh's 99.8th percentile is 3 medians
             return sigma_px
-    return SCALES_PX[0]
+        levels.append(median * sigma_px**2)  # white noise keeps this constant
+    growths = np.diff(np.log(levels)) / np.diff(np.log(SCALES_PX[: len(levels)]))
+    return SCALES_PX[int(np.argmax(np.append(growths, 1) < WHITE_GROWTH))]
 
 
 def respond(image: Array, sigma_px: float) -> tuple[Array, Array]:
@@ -47,12 +56,12 @@ def respond(image: Array, sigma_px: float) -> tuple[Array, Array]:
 
 
 def _noise(vectors: Array) -> Array:
-    """The deviation of each component by block: halfway, in variance, between the local one and the scene's."""
-    sizes = np.hypot(*vectors[:, ::2, ::2])
+    """The deviation of each component by block: the scene's own, raised where the texture is rough."""
+    sizes = np.sqrt(vectors[0, ::2, ::2] ** 2 + vectors[1, ::2, ::2] ** 2)
     textured = sizes[::2, ::2][sizes[::2, ::2] > 0]
     overall = np.median(textured) / math.sqrt(math.log(4)) if len(textured) else 1.0
     local = _block_means(sizes, NOISE_BLOCK // 2) / math.sqrt(math.pi / 2)
-    return np.sqrt((overall**2 + np.maximum(local, overall / 2) ** 2) / 2).astype(np.float32)
+    return np.sqrt((1 - LOCAL_SHARE) * overall**2 + LOCAL_SHARE * local**2).astype(np.float32)
 
 
 @kernel

@@ -22,7 +22,7 @@ def trace_segments(response: Array, floor: float, least_mass: float) -> tuple[Ar
     """
     index, crests = _crests(response[0], response[1], floor)
     seeds = np.flatnonzero(crests[:, 4] > SEED * floor)
-    seeds = seeds[np.argsort((-16 * crests[seeds, 4]).astype(np.int8), kind="stable")]  # strongest first
+    seeds = seeds[np.argsort((-16 * crests[seeds, 4]).astype(np.int16), kind="stable")]  # strongest first
     segments, measures = _link(index, crests, seeds, floor, least_mass)
     return segments, measures[:, 0], measures[:, 1]
 

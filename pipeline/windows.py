@@ -105,7 +105,9 @@ def fit_patches(patches: list[Patch], models: tuple[str, ...], refined: bool = T
         return patches[0].fit
     looks, share = patches[0].looks, MOST_TIES // len(patches)
     centres = np.array([patch.ties.points.mean(axis=0) for patch in patches])
-    relief_px = max(RELIEF_PX, RELIEF_SHARE * float(np.median(cKDTree(centres).query(centres, min(3, len(centres)))[0][:, -1])))
+    relief_px = max(
+        RELIEF_PX, RELIEF_SHARE * float(np.median(cKDTree(centres).query(centres, min(3, len(centres)))[0][:, -1]))
+    )
     fit = choose_model(Ties.join([patch.ties.thinned(share) for patch in patches]), models, looks, relief_px=relief_px)
     return refine(fit, Ties.join([patch.image_ties.thinned(share) for patch in patches])) if refined else fit
 

@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
 Array = NDArray[Any]
-P: dict[str, Any] = eval(os.environ.get("P", "{}"))
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 R = TypeVar("R")
@@ -30,7 +29,7 @@ def kernel(function: F) -> F:
 
 def thread_count() -> int:
     """Threads for one registration: `SAR2MAP_THREADS`, or else the cores that this process may use."""
-    return max(1, int(os.environ.get("SAR2MAP_THREADS", numba.config.NUMBA_DEFAULT_NUM_THREADS)))  # type: ignore[attr-defined]
+    return max(1, int(os.environ.get("SAR2MAP_THREADS") or vars(numba.config)["NUMBA_DEFAULT_NUM_THREADS"]))
 
 
 def own_threads_only() -> AbstractContextManager[Any]:

@@ -60,7 +60,13 @@ def _surround(values: Array) -> Array:
     rows, columns, kinds = values.shape
     flat, means = values.reshape(rows, -1), np.empty((rows, columns * kinds), np.float32)
     sums = np.zeros((columns + 4) * kinds, np.float32)
-    far_left, left, middle, right, far_right = sums, sums[kinds:], sums[2 * kinds :], sums[3 * kinds :], sums[4 * kinds :]
+    far_left, left, middle, right, far_right = (
+        sums,
+        sums[kinds:],
+        sums[2 * kinds :],
+        sums[3 * kinds :],
+        sums[4 * kinds :],
+    )
     for y in range(rows):
         sums[:] = 0
         for row in range(max(y - 2, 0), min(y + 3, rows)):
@@ -88,7 +94,14 @@ def _pieces(segments: Array, i: int) -> tuple[int, float, float, float, float, f
     dx, dy = segments[i, 1, 0] - segments[i, 0, 0], segments[i, 1, 1] - segments[i, 0, 1]
     size = math.sqrt(dx * dx + dy * dy) + 1e-12
     steps = int(1.5 * size) + 1
-    return steps, dx / steps, dy / steps, size / steps, (dx * dx - dy * dy) / (size * steps), 2 * dx * dy / (size * steps)
+    return (
+        steps,
+        dx / steps,
+        dy / steps,
+        size / steps,
+        (dx * dx - dy * dy) / (size * steps),
+        2 * dx * dy / (size * steps),
+    )
 
 
 @kernel

@@ -18,7 +18,8 @@ class Lists(NamedTuple):
 
     @classmethod
     def from_pairs(cls, owners: Array, items: Array, count: int) -> Lists:
-        """Group `items` by their owner, keeping their order."""
+        """Group `items` by their owner, keeping their order. There are at least `count` lists."""
+        count = max(count, owners.max(initial=-1) + 1)
         return cls(*_group(np.ascontiguousarray(owners, np.int64), np.ascontiguousarray(items, np.int64), int(count)))
 
     def owners(self) -> Array:

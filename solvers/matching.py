@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -14,14 +15,16 @@ from sar2map.solvers.hierarchy import Hierarchy
 from sar2map.solvers.nearest import match_nearest
 from sar2map.solvers.pairs import rigid_pose
 from sar2map.solvers.pose import propose_poses
-from sar2map.solvers.problem import Problem, Solver
+from sar2map.solvers.problem import NULL, Problem, Solver
 from sar2map.solvers.relaxation.solver import match_relaxation
 from sar2map.solvers.relaxation.topological import TopologicalLevels
 from sar2map.solvers.rescore import Rescorer
+from sar2map.solvers.segments import normals
 from sar2map.solvers.vote import Search, Spread
 
 REACH_PX = 24.0  # the largest warp that `match_segments` follows
-NOISE_PX = 1.0
+NOISES_PX = (1.0, 1.5, 2.2, 3.2)  # deviations of the ends to choose among
+NOISE_DOUBT = 2.0  # log likelihood that each step up must gain, since it lets more clutter in
 WEIGHT = 3.0  # a given segment is far likelier to be on the map than one found in speckle
 RELIEF_PX = 100.0  # plain segments are cleaner than a scene's, so they can follow a tighter warp,
 SPACINGS = 4  # but none tighter than this many times the distance between lines
@@ -50,7 +53,7 @@ class SegmentMatch(NamedTuple):
 
 def pose_problem(data: Array, model: Array) -> tuple[Problem, Array]:
     """Lay the data over the model: by pairs of whole lines if that is decisive, or else by the field vote."""
-    sets, matrix = (Lines.plain(data), Lines.plain(model)), rigid_pose(data, model, NOISE_PX)
+    sets, matrix = (Lines.plain(data), Lines.plain(model)), rigid_pose(data, model, NOISES_PX[0])
     if matrix is None:
         poses = propose_poses(*sets, Search(), FINEST_PX)
         matrix = poses[0].matrix if poses else np.eye(2, 3)
@@ -59,7 +62,20 @@ def pose_problem(data: Array, model: Array) -> tuple[Problem, Array]:
     placed = Hierarchy(data @ matrix[:, :2].T + matrix[:, 2])
     spacing = Spread.of(data).breadth / math.sqrt(len(data)) if len(data) else 0.0
     relief_px = max(RELIEF_PX, SPACINGS * spacing)
-    return Problem(placed, Hierarchy(model), np.full(len(data), WEIGHT), REACH_PX, NOISE_PX, relief_px), matrix
+    problem = Problem(placed, Hierarchy(model), np.full(len(data), WEIGHT), REACH_PX, NOISES_PX[0], relief_px)
+    return replace(problem, noise_px=_noise_px(problem)), matrix
+
+
+def _noise_px(problem: Problem) -> float:
+    """How noisy the ends are, from each line's twist against its nearest model line, which no warp changes much."""
+    labels = match_nearest(replace(problem, reach_px=REACH_PX / 3, noise_px=NOISES_PX[-1]))
+    data, model = problem.data.lines[labels != NULL], problem.model.lines[labels[labels != NULL]]
+    twists = ((data[:, 1] - data[:, 0]) * normals(model)).sum(axis=1)
+    deviations = math.sqrt(2) * np.array(NOISES_PX)[:, None]
+    true = np.exp(-((twists / deviations) ** 2) / 2) / (math.sqrt(2 * math.pi) * deviations)
+    shares = np.array([0.3, 0.6, 0.9])[:, None, None]  # of true lines; clutter's twist is about flat
+    support = np.log(shares * true + (1 - shares) / (6 * deviations[-1])).sum(axis=2).max(axis=0)
+    return NOISES_PX[int(np.argmax(support - NOISE_DOUBT * np.arange(len(NOISES_PX))))]
 
 
 def match_segments(data: Array, model: Array, solver: Solver = match_relaxation) -> SegmentMatch:

@@ -61,11 +61,17 @@ def _motion(points: Array, targets: Array, members: Array) -> tuple[complex, com
 
 
 @kernel
-def _consensus(mine: Array, theirs: Array, owners: Array, seeds: int, tolerance: float) -> tuple[Array, complex, complex]:
+def _consensus(
+    mine: Array, theirs: Array, owners: Array, seeds: int, tolerance: float
+) -> tuple[Array, complex, complex]:
     """Ends are complex numbers. Each seed pair gathers the pairs that keep their distance and bearing from it."""
     points, targets = (mine[:, 0] + mine[:, 1]) / 2, (theirs[:, 0] + theirs[:, 1]) / 2
     best, best_turn, best_shift = np.empty(0, np.int64), 1 + 0j, 0j
-    friends, turns, found = np.empty(len(mine), np.int64), np.empty(len(mine), np.complex128), np.empty(len(mine), np.int64)
+    friends, turns, found = (
+        np.empty(len(mine), np.int64),
+        np.empty(len(mine), np.complex128),
+        np.empty(len(mine), np.int64),
+    )
     for seed in range(min(seeds, len(mine))):
         count = 0
         for k in range(len(mine)):
@@ -74,7 +80,9 @@ def _consensus(mine: Array, theirs: Array, owners: Array, seeds: int, tolerance:
                 continue
             turn = (targets[k] - targets[seed]) * np.conj(points[k] - points[seed]) * (1 / np.sqrt(here * there))
             shift = (targets[seed] + targets[k] - turn * (points[seed] + points[k])) * 0.5
-            if _lies_on(mine, theirs, seed, turn, shift, tolerance) and _lies_on(mine, theirs, k, turn, shift, tolerance):
+            if _lies_on(mine, theirs, seed, turn, shift, tolerance) and _lies_on(
+                mine, theirs, k, turn, shift, tolerance
+            ):
                 friends[count], turns[count] = k, turn
                 count += 1
         if count < max(len(best), FEWEST_AGREEING) * 2 // 3:
@@ -94,7 +102,9 @@ def _consensus(mine: Array, theirs: Array, owners: Array, seeds: int, tolerance:
         turn, shift = _motion(points, targets, found[:most])
         count = 0
         for k in range(len(mine)):
-            if (count == 0 or owners[found[count - 1]] != owners[k]) and _lies_on(mine, theirs, k, turn, shift, tolerance):
+            if (count == 0 or owners[found[count - 1]] != owners[k]) and _lies_on(
+                mine, theirs, k, turn, shift, tolerance
+            ):
                 found[count] = k
                 count += 1
         if count > len(best):

@@ -175,6 +175,6 @@ def _peaks(sums: Array, precision: Array, reach: float) -> Array:
                     highest = highest and scores[(y + j) % cells, (x + i) % cells] <= here
             if highest:
                 best[least, 0], best[least, 1], best[least, 2] = dx, dy, here
-                least = np.argmin(best[:, 2])
+                least = int(np.argmin(best[:, 2]))
     best[:, 2] = np.sqrt(best[:, 2])
     return best

@@ -16,7 +16,7 @@ def match_segments(data: ArrayLike, model: ArrayLike, solver: str | Solver = "re
     """Find the model line of each data line.
 
     Both are `(n, 2, 2)` arrays of end points at the same scale, with unknown rotation and shift, in any order and
-    direction. Their unit should be like a pixel: ends good to about 1, and any warp within about 20.
+    direction. Their unit should be like a pixel: ends good to 1 to 3, and any warp within about 20.
     `labels[i]` of the result is the model line of data line `i`, or -1.
     """
     with own_threads_only():

@@ -9,7 +9,7 @@ from typing import Any
 from sar2map.pipeline.accuracy import measure_accuracy
 from sar2map.pipeline.job import Job
 from sar2map.pipeline.judge import check_placement, check_precision, check_regions, passed, reason_for
-from sar2map.pipeline.locate import describe_search, locate, check_searchable
+from sar2map.pipeline.locate import check_searchable, describe_search, locate
 from sar2map.pipeline.options import Options
 from sar2map.pipeline.patch import Patch, join_matches, study_best
 from sar2map.pipeline.read.maps import open_maps

@@ -45,7 +45,9 @@ def find_displacements(problem: Problem) -> Displacements:
     dy, dx = (step_px * np.mgrid[-steps : steps + 1, -steps : steps + 1]).reshape(2, -1).astype(np.float32)
     evidence = np.zeros((len(occupied), len(dx)), np.float32)
     noise_px = math.hypot(problem.noise_px, step_px / 3)
-    _gather(problem.data.lines, problem.model.lines, *problem.candidates, problem.weights, cells, dx, dy, noise_px, evidence)
+    _gather(
+        problem.data.lines, problem.model.lines, *problem.candidates, problem.weights, cells, dx, dy, noise_px, evidence
+    )
     ratios = np.exp(np.maximum(evidence - evidence.max(axis=1, keepdims=True), -30))
     ratios = UNMAPPED + (1 - UNMAPPED) * ratios / ratios.mean(axis=1, keepdims=True)
     centres = (np.column_stack(np.divmod(occupied, columns)[::-1]) + 0.5) * CELL
@@ -68,10 +70,18 @@ def _gather(
             continue
         fit[:] = 0
         for at in range(starts[i], starts[i + 1]):
-            vx, vy, across, along, slack, twist, overhang_variance = line_frame(data, i, model, candidates[at], noise_px)
+            vx, vy, across, along, slack, twist, overhang_variance = line_frame(
+                data, i, model, candidates[at], noise_px
+            )
             if twist >= MAX_MISFIT:
                 continue
-            ux, uy, off, mid, free = np.float32(vx), np.float32(vy), np.float32(across), np.float32(along), np.float32(slack)
+            ux, uy, off, mid, free = (
+                np.float32(vx),
+                np.float32(vy),
+                np.float32(across),
+                np.float32(along),
+                np.float32(slack),
+            )
             top = np.float32(1 - twist / MAX_MISFIT)
             narrow, long = np.float32(1 / (MAX_MISFIT * noise_px**2)), np.float32(1 / (MAX_MISFIT * overhang_variance))
             for d in range(len(dx)):

@@ -41,7 +41,9 @@ class GeometricLevels:
         )
         keep = densities > 0
         starts = np.concatenate([[0], np.cumsum(keep)])[problem.candidates.starts]
-        return _dictionary(self.graph, table), Measurements(Lists(starts, problem.candidates.items[keep]), densities[keep])
+        return _dictionary(self.graph, table), Measurements(
+            Lists(starts, problem.candidates.items[keep]), densities[keep]
+        )
 
     def corners(self, line_candidates: Lists) -> tuple[Dictionary, Measurements]:
         data, model = self.problem.data, self.problem.model
@@ -54,7 +56,9 @@ class GeometricLevels:
     def _corrections(self, corner_labels: Array) -> Array:
         """What the matched corners of each line's super-clique add to its displacement: they fix both directions."""
         corners, count, matched = self.problem.data.corners, len(self.moves), corner_labels != DUMMY
-        misses = self.problem.model.corners.points[corner_labels[matched]] - (corners.points + self.corner_moves)[matched]
+        misses = (
+            self.problem.model.corners.points[corner_labels[matched]] - (corners.points + self.corner_moves)[matched]
+        )
         owners, sums = self.graph.owners(), []
         for values in (*misses.T, np.ones(len(misses))):
             own = np.bincount(corners.lines[matched].ravel(), np.repeat(values, 2), count)

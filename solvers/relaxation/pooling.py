@@ -82,7 +82,9 @@ def _posterior(fields: Array, warp: Array, precisions: Array, pulls: Array) -> t
     return fields @ weights.T @ axes.T, axes @ covariance @ axes.T, axes @ learnt @ axes.T
 
 
-def _update_sites(likelihoods: Array, step_px: float, mean: Array, covariance: Array, precisions: Array, pulls: Array) -> None:
+def _update_sites(
+    likelihoods: Array, step_px: float, mean: Array, covariance: Array, precisions: Array, pulls: Array
+) -> None:
     sharpness = _inverse(covariance)
     proper = _is_positive(sharpness - precisions)
     cavity = np.where(proper[:, None, None], _inverse(sharpness - precisions), covariance)
