@@ -106,7 +106,7 @@ class Witness:
         usual = (np.median(variances / totals) + 0.25) * totals  # even blank sea could have scored a little
         deviations = np.sqrt((1 - USUAL_SHARE) * variances + USUAL_SHARE * usual)
         scores = (sums - aside.mean(axis=1)[:, None]) / deviations[:, None].astype(np.float32)
-        centres = (np.column_stack([cells % (1 << 20), cells >> 20]) + 0.5) * side * self.view.looks + self.view.box[:2]
+        centres = (np.column_stack(np.divmod(cells, 1 << 20)[::-1]) + 0.5) * side * self.view.looks + self.view.box[:2]
         return Evidence(scores, totals, centres, side * self.view.looks)
 
 

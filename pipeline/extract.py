@@ -75,7 +75,7 @@ def extract_scene(scene: Scene) -> tuple[Array, Array]:
         right, bottom = min(x + TILE_PX + margin, scene.width), min(y + TILE_PX + margin, scene.height)
         lines = extract_view(scene, (max(x - margin, 0), max(y - margin, 0), right, bottom)).lines
         where = midpoints(lines.segments) - corner
-        return lines.take(((where >= 0) & (where < TILE_PX)).all(axis=1))
+        return lines.take(np.flatnonzero(((where >= 0) & (where < TILE_PX)).all(axis=1)))
 
     tiles = parallel_map(extract, corners)
     return np.concatenate([tile.segments for tile in tiles]), np.concatenate([tile.kinds for tile in tiles])

@@ -148,7 +148,7 @@ def _edge_row(gx: Array, gy: Array, trace: Array, scale: Array, cosine: Array, s
 
 @kernel
 def _ridge_row(
-    gx: Array, gy: Array, hx: Array, hy: Array, trace: Array, sign: float, flank: float, scale: Array,
+    gx: Array, gy: Array, hx: Array, hy: Array, trace: Array, sign: np.float32, flank: np.float32, scale: Array,
     cosine: Array, sine: Array,
 ) -> None:  # fmt: skip
     """A line curves the image across itself only; a blob, both ways, and a saddle, in opposite senses."""

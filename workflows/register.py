@@ -85,7 +85,7 @@ def _place(job: Job) -> Registration:
 
 def _find_place(job: Job) -> tuple[Patch | None, list[Check], dict[str, Any]]:
     """Try views until one is placed beyond doubt. If none is, the first of them explains the refusal."""
-    attempts = []
+    attempts: list[tuple[Patch | None, list[Check], dict[str, Any]]] = []
     for view in first_views(job):  # extract
         log.info("Found %d lines in the scene", len(view.lines.segments))
         for candidates in locate(view, job):  # propose poses

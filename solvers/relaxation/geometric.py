@@ -54,7 +54,7 @@ class GeometricLevels:
         return _dictionary(data.corner_graph, table), Measurements(Lists(starts, candidates), densities)
 
     def _corrections(self, corner_labels: Array) -> Array:
-        """What the matched corners of each line's super-clique add to its displacement: they fix both directions."""
+        """What the matched corners around each line add to its displacement: they fix both directions."""
         corners, count, matched = self.problem.data.corners, len(self.moves), corner_labels != DUMMY
         misses = (
             self.problem.model.corners.points[corner_labels[matched]] - (corners.points + self.corner_moves)[matched]
