@@ -31,8 +31,12 @@ _REASONS = {
 }
 
 
-def check_placement(best: Patch | None, rivals: Sequence[Patch], fallback: bool = False) -> list[Check]:
-    """Is this the right place, and the only one? A `fallback` view is another try at chance, so must be decisive."""
+def check_placement(patches: Sequence[Patch], fallback: bool = False) -> list[Check]:
+    """Is the first of these the right place, and the only one?
+
+    A `fallback` view is another try at chance, so it must be decisive.
+    """
+    best, rivals = patches[0] if patches else None, patches[1:]
     strength = best.evidence.strength if best else 0.0
     extra = WARP_EXTRA if best and best.fit.transform.warp else 0.0
     meaning = "Agreement of image and map, in standard deviations of chance"

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -54,41 +52,39 @@ class Candidate:
         return MapLines(*(column[inside[:, 0] & inside[:, 1]] for column in vars(self.map_lines).values()))
 
 
-def locate(view: View, job: Job) -> Iterator[list[Candidate]]:
-    """The likeliest places of a first view, best first. A quick search may come before the full one."""
-    if job.georeferencing:
-        search = _usual_search(job, job.georeferencing)
-        if 2 * search.shift > WIDEST_SEARCH * _side(view.box):
-            raise InputError(
-                f"The search radius is over the limit of {WIDEST_SEARCH // 2 * _side(view.box)} pixels for this "
-                "scene: give a smaller one, or place the scene roughly first."
-            )
-        box = _reach(view.box, Transform(), _margin_px(view.box, job, search))
-        with job.timing("read map"):
-            map_lines = job.maps.lines(job.georeferencing, box, SIMPLIFY_PX * view.looks)
-        near = partial(_locate_near, view, map_lines, job.georeferencing, Transform(), pivot=np.divide(job.size, 2))
-        with job.timing("pose"):
-            shifted = near(replace(search, turn_deg=0.0, scale=0.0))
-        if _is_plain_shift(shifted, view):
-            yield shifted
-        with job.timing("pose"):
-            found = near(search)
-        yield found
-        return
-    spacings = spacings_m(job, view.box)
-    if len(spacings) > 1:
-        log.warning(
-            "No pixel size was given, so %.3g to %.3g m are searched. --pixel-size is quicker.",
-            spacings[-1][0],
-            spacings[0][0],
+def searches(job: Job, view: View) -> list[Search]:
+    """What to search for a first view, in turn. Most scenes are only shifted, which is quick to find."""
+    if not job.georeferencing:
+        return [ANYWHERE]
+    search = _usual_search(job, job.georeferencing)
+    if 2 * search.shift > WIDEST_SEARCH * _side(view.box):
+        raise InputError(
+            f"The search radius is over the limit of {WIDEST_SEARCH // 2 * _side(view.box)} pixels for this scene: "
+            "give a smaller one, or place the scene roughly first."
         )
+    return [Search(search.shift, turn_deg=0.0), search]
+
+
+def locate(view: View, job: Job, search: Search) -> list[Candidate]:
+    """The likeliest places of a first view, best first."""
     with job.timing("pose"):
+        if georeferencing := job.georeferencing:
+            margin_px = _margin_px(view.box, job, search) + WARP_MARGIN_PX * view.looks / 2
+            map_lines = job.maps.lines(
+                georeferencing, _reach(view.box, Transform(), margin_px), SIMPLIFY_PX * view.looks
+            )
+            return _locate_near(view, map_lines, georeferencing, Transform(), search, np.divide(job.size, 2))
+        spacings = spacings_m(job, view.box)
+        if len(spacings) > 1:
+            log.warning(
+                "With no --pixel-size, all sizes from %.3g to %.3g m are searched", spacings[-1][0], spacings[0][0]
+            )
         found = [each for spacing_m in spacings for each in _locate_anywhere(view, job.maps, spacing_m)]
-    yield sorted(found, key=lambda candidate: -candidate.score)
+        return sorted(found, key=lambda candidate: -candidate.score)
 
 
-def _is_plain_shift(candidates: list[Candidate], view: View) -> bool:
-    """Most scenes are only shifted. A pose that is strong, and still a shift once rescored, needs no wider vote."""
+def is_plain_shift(candidates: list[Candidate], view: View) -> bool:
+    """A pose that is strong, and still a shift once rescored, needs no vote on turns and scales."""
     if not candidates or candidates[0].score < QUICK_SCORE:
         return False
     moves = candidates[0].transform(_corners(view.box)) - _corners(view.box)

@@ -51,10 +51,8 @@ class Patch:
         return float(np.median(np.linalg.norm(other - self.fit.transform(points), axis=1)))
 
 
-def study_best(
-    view: View, candidates: Sequence[Candidate], job: Job, models: Sequence[str]
-) -> tuple[Patch | None, list[Patch]]:
-    """Solve from each contending pose. Returns the one that the image bears out best, and the others."""
+def study_best(view: View, candidates: Sequence[Candidate], job: Job, models: Sequence[str]) -> list[Patch]:
+    """Solve from each contending pose. The one that the image bears out best comes first."""
 
     def study(some: Sequence[Candidate]) -> list[Patch]:
         return [patch for patch in parallel_map(lambda each: _study(view, each, job, models), some) if patch]
@@ -63,8 +61,11 @@ def study_best(
     patches = study(candidates[:contenders])
     if patches and WORTH_MENDING < max(patch.evidence.strength for patch in patches) < DOUBTFUL:
         patches += study(candidates[contenders:MOST_DECOYS])
-    patches.sort(key=lambda patch: -merit(patch.fit.transform, patch.evidence))
-    return patches[0] if patches else None, patches[1:]
+    return ranked(patches)
+
+
+def ranked(patches: list[Patch]) -> list[Patch]:
+    return sorted(patches, key=lambda patch: -merit(patch.fit.transform, patch.evidence))
 
 
 def join_matches(patches: Sequence[Patch]) -> Matches:

@@ -15,6 +15,7 @@ from sar2map.solvers.compute import Array, kernel
 
 SCALES_PX = (1.1, 1.5, 2.2, 3.3, 4.4, 6.6)  # smoothing scales to choose from, finest first
 STRUCTURE_SHOWS = 1.2  # speckle's gradient is Rayleigh; a tail this much heavier means that structure stands out
+SINGLE_LOOK_STEP = 0.75  # median step of log intensity between pixels; such speckle needs more than the finest scale
 WHITE_GROWTH = 0.3  # the exponent of the scale by which nearly white noise still grows
 SATURATION = 7.0  # strengths level off here, so that one bright building cannot outvote a street
 LOCAL_SHARE = 0.15  # of the noise variance; more would let a strong shore damp itself
@@ -32,8 +33,10 @@ def speckle_scale(image: Array) -> float:
 
     If it never does, the finest at which the speckle itself is uncorrelated.
     """
-    levels = []
-    for sigma_px in SCALES_PX:
+    steps = np.abs(np.diff(image[::4]))
+    levels, steps = [], steps[np.isfinite(steps)]
+    scales = SCALES_PX[1:] if len(steps) and np.median(steps) > SINGLE_LOOK_STEP else SCALES_PX
+    for sigma_px in scales:
         smoothed = smooth(image, sigma_px)
         dx, dy = smoothed[1:-1:2, 2::2] - smoothed[1:-1:2, :-2:2], smoothed[2::2, 1:-1:2] - smoothed[:-2:2, 1:-1:2]
         slopes = np.sqrt(dx * dx + dy * dy)
@@ -44,8 +47,8 @@ def speckle_scale(image: Array) -> float:
         if tail >= STRUCTURE_SHOWS * 3 * median:  # a Rayleigh's 99.8th percentile is 3 medians
             return sigma_px
         levels.append(median * sigma_px**2)  # white noise keeps this constant
-    growths = np.diff(np.log(levels)) / np.diff(np.log(SCALES_PX[: len(levels)]))
-    return SCALES_PX[int(np.argmax(np.append(growths, 1) < WHITE_GROWTH))]
+    growths = np.diff(np.log(levels)) / np.diff(np.log(scales[: len(levels)]))
+    return scales[int(np.argmax(np.append(growths, 1) < WHITE_GROWTH))]
 
 
 def respond(image: Array, sigma_px: float) -> tuple[Array, Array]:

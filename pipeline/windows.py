@@ -82,8 +82,8 @@ def add_windows(first: Patch, job: Job) -> list[Patch]:
             view = _extract(job, _box(centre, side_px, job.size), scale=scale)
             with job.timing("pose"):
                 candidates = locate_window(view, job.maps, first.georeferencing, guess, shift_px)  # noqa: B023
-            best, rivals = study_best(view, candidates, job, ("affine", "spline"))
-            return best if best and passed(check_placement(best, rivals)) else None
+            found = study_best(view, candidates, job, ("affine", "spline"))
+            return found[0] if passed(check_placement(found)) else None
 
         added = [patch for patch in parallel_map(look, queue[:count]) if patch]
         queue, patches, before_px = queue[count:], patches + added, error_px

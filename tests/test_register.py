@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import rasterio
 import shapely
+from rasterio.features import rasterize
 from scipy import ndimage
 
 import sar2map
@@ -189,3 +190,16 @@ def test_a_large_scene_is_fitted_from_windows(tmp_path, monkeypatch, parcel_px, 
     assert rms_px(simulation, result) < (0.6 if warp_px else 0.25)
     assert len(result.registration.matches.windows) > 3
     assert (result.registration.transform.warp is not None) == bool(warp_px)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_near_regular_grid_beyond_the_search_is_never_placed_some_fields_off(tmp_path, seed):
+    rng, simulation = np.random.default_rng(seed), simulate(7, shift_px=(192 + 48 * seed, 96))
+    places = np.arange(-480, 1000, 48)
+    sides = np.array([[[x, y], [x, y + 48]] for x in places for y in places], float)
+    sides = np.concatenate([sides, sides[..., ::-1]])
+    sides = sides[rng.random(len(sides)) < 0.45]
+    hedges = rasterize(shapely.linestrings(sides + 0.5), (512, 512), transform=rasterio.Affine.identity())
+    scene, _ = with_pixels(simulation, tmp_path, (1 + 4 * hedges) * speckle(rng, (512, 512), 4))
+    result = sar2map.register(scene, lines_on(simulation, sides + 0.5))
+    assert result.status == "refused" or rms_px(simulation, result) < 1

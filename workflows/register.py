@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from sar2map.pipeline.accuracy import measure_accuracy
 from sar2map.pipeline.job import Job
 from sar2map.pipeline.judge import check_placement, check_precision, check_regions, passed, reason_for
-from sar2map.pipeline.locate import check_searchable, describe_search, locate
+from sar2map.pipeline.locate import check_searchable, describe_search
 from sar2map.pipeline.options import Options
-from sar2map.pipeline.patch import Patch, join_matches, study_best
+from sar2map.pipeline.patch import join_matches
+from sar2map.pipeline.place import place
 from sar2map.pipeline.read.maps import open_maps
 from sar2map.pipeline.read.scene import open_scene
-from sar2map.pipeline.registration import Check, Registration
+from sar2map.pipeline.registration import Registration
 from sar2map.pipeline.windows import add_windows, first_views, fit_patches
 from sar2map.solvers.compute import own_threads_only
 from sar2map.solvers.problem import Solver
 from sar2map.workflows.result import Result
-
-log = logging.getLogger(__name__)
 
 
 def register(
@@ -48,51 +47,41 @@ def register(
     Bad input raises `InputError`. A scene that cannot be placed gives a result whose `status` is "refused".
     """
     options = Options.checked(solver, model, pixel_size, search_radius, ignore_georeferencing)
-    with own_threads_only(), open_scene(scene, band, units) as opened:  # read
+    with own_threads_only(), open_scene(scene, band, units) as opened:
         job = Job(opened, open_maps(maps, layer, where, map_crs), options)
         check_searchable(job)
-        return Result.of(_place(job), opened, job.maps)  # the result exports
+        return Result.of(_run_stages(job), opened, job.maps)
 
 
-def _place(job: Job) -> Registration:
+def _run_stages(job: Job) -> Registration:
+    """Between reading, which made the job, and exporting, which the result does."""
+    own = job.georeferencing
+    outcome = Registration(job.scene.flaw, job.size, own, had_georeferencing=own is not None, seconds=job.seconds)
     if job.scene.flaw:
-        return Registration(job.scene.flaw, job.size, job.georeferencing, had_georeferencing=bool(job.georeferencing))
-    first, checks, search = _find_place(job)
-    found: dict[str, Any] = {"georeferencing": job.georeferencing}
-    if first:
-        patches = add_windows(first, job) if passed(checks) else [first]
-        with job.timing("fit"):
-            fit = fit_patches(patches, job.models)
-        with job.timing("judge"):
-            accuracy = measure_accuracy(fit, patches, job)
-            checks += [check_regions(fit, patches), check_precision(fit, patches)]
-        found = {
-            "georeferencing": first.georeferencing,
-            "transform": fit.transform,
-            "accuracy": accuracy,
-            "matches": join_matches(patches),
-        }
-    return Registration(
-        reason_for(checks, job),
-        job.size,
+        return outcome
+
+    first, checks = None, check_placement([])
+    for tried, view in enumerate(first_views(job)):  # extract
+        placement = place(view, job, fallback=tried > 0)  # propose poses, group, solve
+        if placement.is_sound or not tried:  # if no view is sound, the first explains the refusal
+            (first, checks), outcome = placement, replace(outcome, search=describe_search(job, view))
+        if placement.is_sound:
+            break
+    if first is None:
+        return replace(outcome, reason=reason_for(checks, job), checks=tuple(checks))
+
+    patches = add_windows(first, job) if passed(checks) else [first]
+    with job.timing("fit"):
+        fit = fit_patches(patches, job.models)
+    with job.timing("judge"):
+        checks += [check_regions(fit, patches), check_precision(fit, patches)]
+        accuracy = measure_accuracy(fit, patches, job)
+    return replace(
+        outcome,
+        reason=reason_for(checks, job),
+        georeferencing=first.georeferencing,
+        transform=fit.transform,
+        accuracy=accuracy,
         checks=tuple(checks),
-        had_georeferencing=bool(job.georeferencing),
-        search=search,
-        seconds=job.seconds,
-        **found,
+        matches=join_matches(patches),
     )
-
-
-def _find_place(job: Job) -> tuple[Patch | None, list[Check], dict[str, Any]]:
-    """Try views until one is placed beyond doubt. If none is, the first of them explains the refusal."""
-    attempts: list[tuple[Patch | None, list[Check], dict[str, Any]]] = []
-    for view in first_views(job):  # extract
-        log.info("Found %d lines in the scene", len(view.lines.segments))
-        for candidates in locate(view, job):  # propose poses
-            best, rivals = study_best(view, candidates, job, job.models)  # group, solve and fit
-            checks = check_placement(best, rivals, fallback=bool(attempts))  # judge
-            log.info("Matched %d of them to the map", len(best.ties.points) if best else 0)
-            if best and passed([*checks, check_regions(best.fit, [best])]):
-                return best, checks, describe_search(job, view)
-        attempts.append((best, checks, describe_search(job, view)))
-    return attempts[0] if attempts else (None, check_placement(None, []), {})
