@@ -28,18 +28,24 @@ def measure_accuracy(fit: Fit, patches: Sequence[Patch], job: Job) -> Accuracy:
     stretch = fit.transform(centre + np.eye(2)) - fit.transform(centre)
     boxes = _covered(ties.points, job.size, fit.looks, between_windows=len(patches) > 1)
     errors_m = np.linalg.norm(_draw_errors(fit, ties, boxes) @ to_metres.T, axis=2)
-    across_m = fit.held_out / np.linalg.norm(fit.ties.normals @ np.linalg.inv(to_metres), axis=1)
+    held_out = [_squares_m(patch.fit, to_metres) for patch in patches]
+    between_windows = np.average(_squares_m(fit, to_metres), weights=fit.ties.weights) if len(patches) > 1 else 0.0
     moves_m = (fit.transform(ties.points) - ties.points) @ to_metres.T
     valid_share = sum(patch.valid_px for patch in patches) / _area(np.array([patch.box for patch in patches]))
     return Accuracy(
         matches=len(ties.points),
         correction_m=math.sqrt((moves_m**2).sum(axis=1).mean()) if job.georeferencing else math.nan,
-        rmse_m=math.sqrt((across_m**2).mean()),
+        rmse_m=math.sqrt(np.concatenate(held_out).mean() + between_windows),
         ce90_m=float(np.percentile(errors_m, 90)),
         pixel_m=math.sqrt(abs(np.linalg.det(to_metres) * np.linalg.det(stretch))),
         coverage=min(1.0, _area(boxes) / (valid_share * job.size[0] * job.size[1])),
         covered=boxes.tolist(),
     )
+
+
+def _squares_m(fit: Fit, to_metres: Array) -> Array:
+    """The held-out residuals, across their lines on the ground, squared."""
+    return (fit.held_out / np.linalg.norm(fit.ties.normals @ np.linalg.inv(to_metres), axis=1)) ** 2
 
 
 def _draw_errors(fit: Fit, ties: Ties, boxes: Array) -> Array:

@@ -81,6 +81,18 @@ class Fit:
             )
         return residuals
 
+    def condensed(self, cell_px: float) -> Ties:
+        """Two ties for each cell, along its best and its worst determined direction, that say what all of its do."""
+        points, normals = self.ties.points, self.ties.normals
+        cells = np.unique((points - points.min(axis=0)) // cell_px @ [1, 1 << 20], return_inverse=True)[1]
+        members = (cells == np.arange(cells.max() + 1)[:, None]) * self.precisions
+        centres = members @ points / members.sum(axis=1, keepdims=True)
+        weights, axes = np.linalg.eigh(np.tensordot(members, normals[:, :, None] * normals[:, None], 1))
+        pulls = members @ (normals * self.ties.residuals(self.transform)[:, None])
+        axes, weights = axes.swapaxes(1, 2), np.maximum(weights, 1e-9)
+        offsets = axes @ (self.transform(centres) - centres)[:, :, None] + axes @ pulls[:, :, None] / weights[..., None]
+        return Ties(np.repeat(centres, 2, axis=0), axes.reshape(-1, 2), offsets.ravel(), weights.ravel())
+
     def draw_errors(self, points: Array, draws: int, rng: np.random.Generator) -> Array:
         """Likely errors `(draws, n, 2)` of the transform: a wild bootstrap of blocks, plus draws from the prior."""
         pulls = np.zeros((self.blocks.max() + 1, self.design.shape[1]))

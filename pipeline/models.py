@@ -18,6 +18,7 @@ from sar2map.solvers.smoothness import MOST_SQUARES, count_squares, smooth_field
 
 AFFINE_DEVIATION_PX = 1000.0  # next to no prior: what the matches leave open shows up as a large error
 WARP_DEVIATION_PX = 5.0  # the warp's expected size, until a fit has measured it
+FEW_TIES = 2500  # a fit to no more than these can afford a finer warp
 STEEPEST = 0.7  # a warp cannot fold while its slope stays below 1
 _AFFINE_TERMS = {  # columns span the allowed (x: 1, u, v; y: 1, u, v)
     "shift": np.eye(6)[:, [0, 3]],
@@ -42,7 +43,7 @@ class Basis:
         if model not in WARPS:
             return basis
         length_px = relief_px
-        while count_squares(points / length_px) > MOST_SQUARES:
+        while count_squares(points / length_px) > (2 if len(points) <= FEW_TIES else 1) * MOST_SQUARES:
             length_px *= 1.2
         spacing_px = 0.6 * length_px
         origin = low - 5 * spacing_px

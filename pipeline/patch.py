@@ -34,7 +34,6 @@ class Patch:
     georeferencing: Georeferencing
     matches: Matches
     ties: Ties  # of the solver's matches
-    image_ties: Ties  # measured on the image
     fit: Fit
     evidence: Evidence
     misplaced: Array  # the regions of the evidence that fit clearly better somewhere else
@@ -99,7 +98,6 @@ def _study(view: View, candidate: Candidate, job: Job, models: Sequence[str]) ->
         candidate.georeferencing,
         matches,
         alignment.ties,
-        measured,
         fit,
         evidence,
         misplaced,

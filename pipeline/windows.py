@@ -18,7 +18,6 @@ from sar2map.pipeline.job import Job
 from sar2map.pipeline.judge import check_placement, passed
 from sar2map.pipeline.locate import locate_window, spacings_m
 from sar2map.pipeline.patch import Patch, study_best
-from sar2map.pipeline.refine import refine
 from sar2map.solvers.compute import Array, parallel_map
 from sar2map.solvers.smoothness import RELIEF_PX
 
@@ -36,8 +35,7 @@ BATCHES = (6, 10, 16, 32, 40, 48, 48)  # windows added at a time
 SETTLED_PX = 0.3  # once the fit foretells new windows this well, more cannot improve it
 IMPROVEMENT = 0.85  # nor if a batch after the first four fails to bring the error down to this share
 SLOPE = 0.03  # how fast a fit can go wrong with distance from its windows
-RELIEF_SHARE = 0.85  # a warp's correlation length, as a share of the distance between windows
-MOST_TIES = 8000  # shared among the windows
+RELIEF_SHARE = 0.75  # a warp's correlation length, as a share of the distance between windows
 
 
 def first_views(job: Job) -> Iterator[View]:
@@ -95,21 +93,18 @@ def add_windows(first: Patch, job: Job) -> list[Patch]:
         if not len(queue) or (round_ >= 2 and len(patches) < 2):
             break
         if len(patches) > 1:
-            guess = fit_patches(patches, ("affine", "spline"), refined=False).transform
+            guess = fit_patches(patches, ("affine", "spline")).transform
     return patches if len(patches) > 2 else [first]
 
 
-def fit_patches(patches: list[Patch], models: tuple[str, ...], refined: bool = True) -> Fit:
+def fit_patches(patches: list[Patch], models: tuple[str, ...]) -> Fit:
     """One transform for all. A warp can be no finer than the windows are dense."""
     if len(patches) == 1:
         return patches[0].fit
-    looks, share = patches[0].looks, MOST_TIES // len(patches)
-    centres = np.array([patch.ties.points.mean(axis=0) for patch in patches])
-    relief_px = max(
-        RELIEF_PX, RELIEF_SHARE * float(np.median(cKDTree(centres).query(centres, min(3, len(centres)))[0][:, -1]))
-    )
-    fit = choose_model(Ties.join([patch.ties.thinned(share) for patch in patches]), models, looks, relief_px=relief_px)
-    return refine(fit, Ties.join([patch.image_ties.thinned(share) for patch in patches])) if refined else fit
+    looks, centres = patches[0].looks, np.array([patch.ties.points.mean(axis=0) for patch in patches])
+    spacing_px = float(np.median(cKDTree(centres).query(centres, min(3, len(centres)))[0][:, -1]))
+    ties = Ties.join([patch.fit.condensed(WINDOW_PX * looks / 2) for patch in patches])
+    return choose_model(ties, models, looks, max(RELIEF_PX, RELIEF_SHARE * spacing_px))
 
 
 def _spread_out(first: Patch, job: Job, side_px: int) -> Array:

@@ -49,7 +49,8 @@ class GeometricLevels:
         data, model = self.problem.data, self.problem.model
         table, starts, candidates, densities = _place_corners(
             data.corners.points + self.corner_moves, data.corners.lines, *model.corners,
-            *corners_of_lines(model.corners.lines, len(model.lines)), *line_candidates, CORNER_NOISE * self.problem.noise_px,
+            *corners_of_lines(model.corners.lines, len(model.lines)), *line_candidates,
+            CORNER_NOISE * self.problem.noise_px,
         )  # fmt: skip
         return _dictionary(data.corner_graph, table), Measurements(Lists(starts, candidates), densities)
 
