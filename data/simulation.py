@@ -151,7 +151,7 @@ class Simulation:
         The scene holds power if `dtype` is "float32", and amplitude if it is "uint16". With `gcps`, its georeferencing
         is a grid of control points in degrees.
         """
-        scene, map_ = Path(folder, "scene.tif"), Path(folder, "map.gpkg")
+        scene, map_ = (Path(folder, name).expanduser() for name in ("scene.tif", "map.gpkg"))
         scene.parent.mkdir(parents=True, exist_ok=True)
         profile = {"width": self.size[0], "height": self.size[1], "count": 1, "dtype": dtype, "tiled": True}
         placement = self._placement(gcps) if georeferenced else {}

@@ -23,6 +23,8 @@ import sar2map
 from sar2map.data import simulate
 from sar2map.workflows import batch as batch_module
 from sar2map.workflows.cli import main
+from sar2map.workflows.job import absolute
+from sar2map.workflows.tables import write_csv
 
 SCENE = simulate(11, (400, 400), shift_px=(15, -9))
 
@@ -57,7 +59,7 @@ def test_each_scene_is_recorded_whatever_becomes_of_it_and_a_rerun_resumes(pair,
     good, out = namesakes(pair[0], tmp_path, 2), tmp_path / "out"
     foreign, broken = simulate(12, (400, 400)).write(tmp_path / "foreign")[0], tmp_path / "broken.tif"
     broken.write_bytes(pair[0].read_bytes()[:100])
-    scenes = [*map(str, good), "day0/scene.tif", str(broken), str(foreign), "=missing.tif"]
+    scenes = [*map(str, good), "day0/scene.tif", str(broken), str(foreign), "missing.tif"]
     options = ["--map", str(pair[1]), "-o", "out", "--outputs", "raster", "--workers", "1"]
     assert main(["batch", *scenes, *options]) == 2
     assert "2 registered, 1 refused, 2 failed" in capsys.readouterr().out
@@ -65,7 +67,7 @@ def test_each_scene_is_recorded_whatever_becomes_of_it_and_a_rerun_resumes(pair,
     table, footprints = pd.read_csv(out / "summary.csv"), geopandas.read_file(out / "footprints.gpkg")
     assert table.status.tolist() == footprints.status.tolist() == ["registered"] * 2 + ["failed", "refused", "failed"]
     assert table.reason.notna().tolist() == [False, False, True, True, True]
-    assert table.scene[4] == "'=missing.tif"
+    assert table.scene[4] == str(tmp_path / "missing.tif")
     assert sorted(path.parent.name for path in out.glob("*/registered.tif")) == sorted(table.folder[:2])
     truth = shapely.Polygon(SCENE.truth([(0, 0), (400, 0), (400, 400), (0, 400)]))
     assert footprints.to_crs(SCENE.crs).geometry[0].hausdorff_distance(truth) < 10
@@ -80,6 +82,22 @@ def test_each_scene_is_recorded_whatever_becomes_of_it_and_a_rerun_resumes(pair,
     assert changed.reason.str.contains("other settings").all() and finished.items() <= records(out).items()
     changed = sar2map.batch(good[:1], pair[1], out, outputs="", model="affine", overwrite=True)
     assert changed.model.tolist() == ["affine"] and not (out / changed.folder[0] / "registered.tif").exists()
+
+
+def test_text_in_a_table_is_never_a_formula(tmp_path):
+    write_csv(pd.DataFrame({"reason": ["=1+1", "@a", "plain"], "level": -1.5}), tmp_path / "table.csv")
+    assert pd.read_csv(tmp_path / "table.csv").to_numpy().tolist() == [["'=1+1", -1.5], ["'@a", -1.5], ["plain", -1.5]]
+
+
+def test_names_serve_on_any_worker_and_linked_files_keep_their_companions(pair, tmp_path, monkeypatch):
+    """As in an archive under git-annex or DVC, where each file is a link to a blob with another name."""
+    monkeypatch.chdir(tmp_path)
+    geopandas.read_file(pair[1]).query("kind == 'field'").to_file("map.shp")
+    for k, part in enumerate(sorted(Path().glob("map.*"))):
+        part.symlink_to(part.rename(f"blob{k}"))
+    assert sar2map.batch(pair[0], "map.shp", "out", outputs="").status.tolist() == ["registered"]
+    assert absolute("out/../map.shp") == str(tmp_path / "map.shp")
+    assert absolute('NETCDF:"a.h5"://grids/HH') == f'NETCDF:"{tmp_path / "a.h5"}"://grids/HH'
 
 
 def test_a_scene_that_kills_its_workers_is_recorded(pair, tmp_path):

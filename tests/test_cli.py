@@ -15,6 +15,7 @@ import rasterio
 
 import sar2map
 from sar2map.data import simulate
+from sar2map.pipeline.export.carry_vectors import SUFFIXES
 from sar2map.pipeline.export.folder import OUTPUTS
 from sar2map.pipeline.read.radiometry import UNITS
 from sar2map.pipeline.transform import MODELS
@@ -53,7 +54,7 @@ def figure(name, text):
 
 def test_register_shows_progress_then_the_findings_and_apply_carries_them_over(run, pair):
     status, out, err = run("register", *pair, "-o", "out")
-    assert status == 0 and "400 x 400" in err
+    assert status == 0 and err.count("400 x 400") == 1
     assert figure("Correction", out) == pytest.approx(300, abs=5)
     assert figure("Matches", out) == sar2map.load("out").accuracy.matches
     assert 0 < figure("Estimated error", out) < 10
@@ -64,6 +65,15 @@ def test_register_shows_progress_then_the_findings_and_apply_carries_them_over(r
         assert again.xy(200, 200, offset="ul") == pytest.approx(SCENE.truth([200, 200]), abs=5)
     assert run("apply", "out", pair[1], "-o", "labels.gpkg", "--to-pixels")[0] == 0
     assert abs(geopandas.read_file("labels.gpkg").total_bounds).max() < 1000
+
+
+def test_the_help_of_apply_names_the_formats_that_it_writes(run):
+    assert ", ".join(SUFFIXES) in " ".join(run("apply", "--help")[1].split())
+
+
+def test_each_lazy_name_is_the_function_or_class_of_that_name():
+    for name in sar2map.__all__ * 2:  # importing a module of the same name must not take its place
+        assert callable(getattr(sar2map, name)) and getattr(sar2map, name).__name__ == name
 
 
 def test_options_reach_the_library(run, pair):

@@ -8,6 +8,7 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
+import geopandas
 import numpy as np
 import pytest
 from known_results import PROBES, SIZE, TURN, WARP, known_result, opened, speckle, to_map, write_raster
@@ -15,6 +16,8 @@ from known_results import PROBES, SIZE, TURN, WARP, known_result, opened, speckl
 import sar2map
 from sar2map import InputError, OutputError, load
 from sar2map.pipeline.export import folder as folders
+from sar2map.pipeline.read.maps import open_maps
+from sar2map.pipeline.read.scene import open_scene
 from sar2map.workflows.result import check_write
 
 EVERYTHING = {"result.json", "registered.tif", "gcps.vrt", "gcps.points", "matches.gpkg", "report.html"}
@@ -97,6 +100,59 @@ def test_a_stored_result_asks_for_inputs_that_it_cannot_reopen(tmp_path):
     write_raster(tmp_path / "scene.tif", speckle(size=(100, 100)))
     with pytest.raises(InputError, match="changed"):
         load(tmp_path / "out").write(tmp_path / "third", outputs="raster")
+
+
+def test_inputs_that_have_moved_are_given_again_with_the_same_selection(tmp_path):
+    known, out, moved = known_result(tmp_path / "old"), tmp_path / "out", tmp_path / "new"
+    with open_scene(tmp_path / "old/scene.tif") as scene:
+        filtered = open_maps(tmp_path / "old/map.gpkg", where="name <> 'gone'")
+        sar2map.Result.of(known.registration, scene, filtered).write(out, outputs=[])
+    (tmp_path / "old").rename(moved)
+    fields = geopandas.read_file(moved / "map.gpkg")
+    fields.to_file(moved / "map.gpkg", layer="other")
+    with pytest.raises(InputError, match="scene="):
+        load(out).plot()
+    with pytest.raises(InputError, match=r"fields\..*layer="):
+        load(out, moved / "map.gpkg")
+    with pytest.raises(InputError, match="without maps="):
+        load(out, layer="fields")
+    for maps, selection in [
+        (moved / "map.gpkg", {"layer": "fields"}),
+        (fields.set_crs(None, allow_override=True), {"map_crs": fields.crs}),
+    ]:
+        paths = load(out, maps, scene=moved / "scene.tif", **selection).write(tmp_path / "again", overwrite=True)
+        written = geopandas.read_file(paths["matches"], layer=geopandas.list_layers(paths["matches"]).name.iloc[-1])
+        assert sorted(written.name) == ["neighbour", "seen", "unsearched"]
+
+
+def test_a_leading_tilde_is_the_home_folder_in_every_path(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    known_result(tmp_path / "home", bands=speckle()).write("~/out", outputs="raster", like="~/scene.tif")
+    assert sar2map.apply("~/out", "~/scene.tif", "~/vh.tif") == tmp_path / "home/vh.tif"
+    sar2map.extract("~/scene.tif", "~/lines.gpkg")
+    with pytest.raises(OutputError, match="one of the inputs"):
+        sar2map.apply("~/out", "~/vh.tif", "home/vh.tif", overwrite=True)
+    with pytest.raises(InputError, match="does not exist"):
+        sar2map.extract("~old scene.tif", "lines.gpkg")
+    assert list(contents(tmp_path)) == ["home"]
+
+
+def test_an_object_in_the_place_of_a_path_is_explained(tmp_path):
+    result, out = known_result(tmp_path), tmp_path / "out"
+    fields = geopandas.read_file(tmp_path / "map.gpkg")
+    with opened(tmp_path / "scene.tif") as dataset:
+        for call in (
+            lambda: sar2map.apply(result, fields, out / "a.gpkg"),
+            lambda: sar2map.apply(result, dataset, out / "a.tif"),
+            lambda: sar2map.batch(tmp_path / "scene.tif", fields, out),
+            lambda: result.write(out, like=dataset),
+        ):
+            with pytest.raises(InputError, match=r"not a (GeoDataFrame|DatasetReader)"):
+                call()
+    with pytest.raises(InputError, match="one positive number"):
+        result.write(out, resolution=(10, 20))
+    assert not out.exists()
 
 
 def test_earlier_results_are_replaced_only_on_request_and_then_wholly(tmp_path):

@@ -8,7 +8,7 @@ from typing import Any
 from sar2map.pipeline.errors import InputError
 from sar2map.pipeline.export.carry import check_overlap, placement_of
 from sar2map.pipeline.export.carry_vectors import carry_vectors, holds_vectors
-from sar2map.pipeline.export.folder import RECORD, PathLike, check_files, staged_file
+from sar2map.pipeline.export.folder import RECORD, PathLike, as_path, check_files, staged_file
 from sar2map.pipeline.export.grid import GridChoice, open_raster
 from sar2map.pipeline.export.placement import Placement, lattice
 from sar2map.pipeline.export.raster import write_placed, write_resampled
@@ -50,10 +50,10 @@ def apply(
     Vectors: `from_pixels` says that the coordinates are columns and rows whatever CRS the file states; `map_crs`
     replaces that CRS; `layer` chooses one layer; `crs` is that of `target`, whose suffix names its format.
     """
-    records = [] if isinstance(result, Result) else [result, Path(result, RECORD)]
+    records = [] if isinstance(result, Result) else [result, as_path(result) / RECORD]
     result = result if isinstance(result, Result) else load(result)
     result.placed()
-    scene, stated, target = Placement.of(result.registration), _stated_georeferencing(result), Path(target)
+    scene, stated, target = Placement.of(result.registration), _stated_georeferencing(result), as_path(target)
     choice, inputs = GridChoice.of(crs, resolution, like), [source, like or "", *records, *result.input_files]
     check_files([target], overwrite, inputs)
     if to_pixels:

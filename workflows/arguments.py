@@ -14,6 +14,7 @@ SOLVERS = ("relaxation", "frameville", "nearest", "single-level", "topological")
 MODELS = ("shift", "similarity", "affine", "polynomial", "spline")
 UNITS = ("power", "amplitude", "db", "scaled-db", "complex")
 OUTPUTS = ("raster", "vrt", "points", "matches", "report", "stac")
+VECTOR_SUFFIXES = (".gpkg", ".shp", ".geojson", ".fgb", ".parquet")
 
 Parser = argparse.ArgumentParser
 
@@ -71,7 +72,8 @@ def _extract(parser: Parser) -> None:
 def _apply(parser: Parser) -> None:
     parser.add_argument("result", metavar="DIR", help="the folder that 'sar2map register' wrote")
     parser.add_argument("source", metavar="FILE", help="a raster of the same scene, or vectors traced on it")
-    parser.add_argument("-o", "--output", metavar="FILE", required=True, help="a GeoTIFF, or vectors in any format")
+    formats = f"a GeoTIFF, or vectors as {', '.join(VECTOR_SUFFIXES)}"
+    parser.add_argument("-o", "--output", metavar="FILE", required=True, help=formats)
     parser.add_argument("--to-pixels", action="store_true", help="FILE is a map: bring it into the scene's pixels")
     add = parser.add_argument_group("for a raster").add_argument
     kinds = (*UNITS, "classes")

@@ -16,7 +16,7 @@ from distributed import Client, KilledWorker, LocalCluster, as_completed
 
 import sar2map
 from sar2map.pipeline.errors import InputError, OutputError
-from sar2map.pipeline.export.folder import DEFAULT_OUTPUTS, PathLike, check_files, chosen_outputs, staged_file
+from sar2map.pipeline.export.folder import DEFAULT_OUTPUTS, PathLike, as_path, check_files, chosen_outputs, staged_file
 from sar2map.pipeline.export.grid import GridChoice
 from sar2map.pipeline.options import Options
 from sar2map.pipeline.read.maps import open_maps
@@ -52,7 +52,7 @@ def batch(
     `workers` local processes, or on the cluster at the address `scheduler`, whose workers must see the same files.
     Finished scenes are skipped unless `overwrite` is set. A scene that fails is recorded, and the rest go on.
     """
-    folder, scenes, maps, options = Path(folder).resolve(), _names(scenes), _names(maps), _chosen(options)
+    folder, scenes, maps, options = as_path(folder).resolve(), _names(scenes), _names(maps), _chosen(options)
     writing = {
         "outputs": chosen_outputs(outputs),
         "crs": crs,
@@ -82,7 +82,8 @@ def batch(
 
 
 def _names(paths: PathLike | Iterable[PathLike]) -> list[str]:
-    listed = paths if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
+    is_one = not isinstance(paths, Iterable) or isinstance(paths, str | geopandas.GeoDataFrame)
+    listed: Any = [paths] if is_one else paths
     return list(dict.fromkeys(map(absolute, listed)))
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 import sar2map
 from sar2map.data import simulate
-from sar2map.pipeline.export.folder import PathLike, check_files, check_folder, staged_file
+from sar2map.pipeline.export.folder import PathLike, as_path, check_files, check_folder, staged_file
 from sar2map.workflows.result import Result
 
 MARK = "README.txt"
@@ -32,7 +32,7 @@ class Demo(NamedTuple):
 
 def demo(folder: PathLike = "sar2map-demo", overwrite: bool = False) -> Demo:
     """Write the example's inputs and its result to `folder`. An earlier demo there is replaced, and nothing else."""
-    folder = Path(folder)
+    folder = as_path(folder)
     overwrite = overwrite or _holds_demo(folder)
     check_files([folder / name for name in (MARK, "scene.tif", "map.gpkg")], overwrite, ())
     check_folder(folder, overwrite)

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from sar2map.pipeline.errors import InputError
-from sar2map.pipeline.export.folder import PathLike, check_files, staged_file
+from sar2map.pipeline.export.folder import PathLike, as_path, check_files, staged_file
 from sar2map.pipeline.export.vectors import Columns, write_shapes
 from sar2map.pipeline.extract import extract_scene
 from sar2map.pipeline.options import choose_solver
@@ -39,7 +38,7 @@ def extract(
     With `solver="frameville"` the pyramid's lines are written too, a layer for each level. Coordinates are in the
     scene's CRS, or are (column, row) if it has no georeferencing.
     """
-    path = Path(path)
+    path = as_path(path)
     choose_solver(solver)
     if path.suffix.lower() != ".gpkg":
         raise InputError(f"The lines are written as a GeoPackage: give a name that ends in .gpkg, not {path.name}.")

@@ -19,6 +19,7 @@ from distributed import get_worker
 import sar2map
 from sar2map.pipeline.errors import Sar2MapError
 from sar2map.pipeline.export.folder import RECORD, PathLike, staged_file
+from sar2map.pipeline.read.files import absolute_name, short_name
 from sar2map.workflows.progress import when_compiling
 from sar2map.workflows.result import Result, check_write, load
 
@@ -36,8 +37,10 @@ COLUMNS = {
 
 
 def absolute(name: PathLike) -> str:
-    """Workers have other working folders. Names that are not files, such as GDAL's subdatasets, stay as they are."""
-    return str(Path(name).resolve()) if os.path.exists(name) else os.fspath(name)  # noqa: PTH110 (false on bad names)
+    """One name from any working folder. A link to a file is not followed, since the file's companions lie beside it."""
+    name = absolute_name(name)
+    path = Path(name)
+    return str(path.parent.resolve() / path.name) if os.path.exists(name) else name  # noqa: PTH110 (never raises)
 
 
 @dataclass(frozen=True)
@@ -53,7 +56,7 @@ class Job:
     @property
     def folder(self) -> Path:
         """Depends on this scene's path alone, so it stays the same when scenes join or leave the batch."""
-        stem = re.sub(r"[^\w-]+", "_", Path(self.scene).stem, flags=re.ASCII)[:100]
+        stem = re.sub(r"[^\w-]+", "_", Path(short_name(self.scene)).stem, flags=re.ASCII)[:100]
         return self.root / f"{stem}-{hashlib.sha256(os.fsencode(self.scene)).hexdigest()[:10]}"
 
     @property

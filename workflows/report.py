@@ -17,6 +17,7 @@ import numpy as np
 from sar2map.pipeline.export.overlay import Overlay, Picture
 from sar2map.pipeline.export.record import Sources
 from sar2map.pipeline.export.ties import Ties
+from sar2map.pipeline.read.files import short_name
 from sar2map.pipeline.read.linework import clip
 from sar2map.pipeline.read.maps import Maps
 from sar2map.pipeline.read.scene import Scene
@@ -58,7 +59,7 @@ def write_report(
         style=files(__package__).joinpath("report.css").read_text(encoding="utf-8"),
         status=registration.status,
         heading=registration.status.capitalize(),
-        name=escape(Path(sources.scene).name),
+        name=escape(short_name(sources.scene)),
         verdict=_verdict(registration),
         images=images,
         sections="\n".join(f"<section><h2>{title}</h2>{body}</section>" for title, body in sections.items() if body),
@@ -81,9 +82,8 @@ def _verdict(registration: Registration) -> str:
         caveat += f" The matches cover {accuracy.coverage:.0%} of the scene: <b>elsewhere the error may be larger</b>."
 
     def figure(value_m: float, label: str) -> tuple[str, str]:
-        return metres(
-            value_m
-        ), f"{label}, {value_m / accuracy.pixel_m:.{2 if value_m < 10 * accuracy.pixel_m else 0}f} px"
+        value_px = value_m / accuracy.pixel_m
+        return metres(value_m), f"{label}, {value_px:.{2 if value_px < 10 else 0}f} px"
 
     figures = [
         *([figure(accuracy.correction_m, "correction")] if moved else []),

@@ -19,11 +19,13 @@ from sar2map.pipeline.export.folder import (
     OUTPUTS,
     RECORD,
     PathLike,
+    as_path,
     check_folder,
     chosen_outputs,
     staged_folder,
 )
 from sar2map.pipeline.export.record import Sources, read_record, write_record
+from sar2map.pipeline.read.files import absolute_name
 from sar2map.pipeline.registration import Accuracy, Check, Registration
 from sar2map.solvers.compute import Array
 
@@ -132,7 +134,7 @@ class Result:
         from sar2map.pipeline.export.outputs import write_outputs
         from sar2map.workflows.report import write_report
 
-        folder, (names, choice) = Path(folder), _choices(outputs, crs, resolution, like)
+        folder, (names, choice) = as_path(folder), _choices(outputs, crs, resolution, like)
         names = [name for name in names if self.reason is None or name == "report"]
         log.info("Writing to %s", folder)
         with ExitStack() as stack:
@@ -140,10 +142,8 @@ class Result:
             dataset = stack.enter_context(open_raster(scene.path)) if scene else None
             maps = self._maps() if {"matches", "report"} & set(names) else None
             check_folder(folder, overwrite, [*self.input_files, *(dataset.files if dataset else []), like or ""])
-            stage, notes = (
-                stack.enter_context(staged_folder(folder)),
-                {RECORD: "The result, for sar2map apply and load."},
-            )
+            stage = stack.enter_context(staged_folder(folder))
+            notes = {RECORD: "The result, for sar2map apply and load."}
             if scene and self.reason is None:
                 notes |= write_outputs(self.registration, scene, dataset, maps, names, choice, stage)
             if scene and maps and "report" in names:
@@ -180,8 +180,15 @@ class Result:
     def _open_scene(self) -> Iterator[Scene]:
         from sar2map.pipeline.read.scene import open_scene
 
-        detected = self.sources.detected["scene"]
-        with open_scene(self.sources.scene, detected["bands"], detected["units"]) as scene:
+        bands, units = (self.sources.detected["scene"][key] for key in ("bands", "units"))
+        with ExitStack() as stack:
+            try:
+                scene = stack.enter_context(open_scene(self.sources.scene, bands, units, again=True))
+            except InputError as error:
+                raise InputError(
+                    f"{error} This result reads its scene again by name: if that has moved, give it to "
+                    "sar2map.load as scene=, and if it is held in memory, keep it open."
+                ) from error
             if (scene.width, scene.height) != self.registration.size:
                 raise InputError(f"{scene.path} has changed in size since it was registered: register it again.")
             yield scene
@@ -204,22 +211,35 @@ def check_write(
     check_folder(folder, overwrite, [*inputs, like or ""])
 
 
-def load(folder: PathLike, maps: Any = None) -> Result:
+def load(folder: PathLike, maps: Any = None, *, scene: PathLike | None = None, **selection: Any) -> Result:
     """Reopen a result from its folder, or from its `result.json`.
 
-    Only `write` and `plot` read the scene and the map again. `maps` stands in for a map that has moved, or that was
-    a GeoDataFrame.
+    Only `write` and `plot` read the scene and the map again. `scene` stands in for a scene that has moved, and `maps`
+    for maps that have moved or were GeoDataFrames. `selection` is `layer`, `where` and `map_crs` for those maps, as
+    in `register`; `where` is by default the one that the result was made with.
     """
-    path = Path(folder)
+    path = as_path(folder)
     registration, sources = read_record(path if os.path.isfile(path) else path / RECORD)  # noqa: PTH113 (never raises)
+    if scene is not None:
+        sources = replace(sources, scene=absolute_name(scene))
+    if maps is None and selection:
+        raise InputError(f"{min(selection)}= has no effect without maps=: give those, or leave it out.")
     if maps is None:
         return Result(registration, sources)
+    reopened = _stand_ins(maps, sources.maps["layers"], selection)
+    return Result(registration, replace(sources, maps=reopened.to_json()), reopened)
+
+
+def _stand_ins(maps: Any, layers: list[dict[str, Any]], selection: dict[str, Any]) -> Maps:
+    """Without the filter, features that took no part would be written as searched for and not seen."""
     from sar2map.pipeline.read.maps import open_maps
 
-    reopened = open_maps(maps)
-    if len(reopened.layers) != len(sources.maps["layers"]):
-        raise InputError(f"The result was made from {len(sources.maps['layers'])} map layers: give the same ones.")
-    return Result(registration, replace(sources, maps=reopened.to_json()), reopened)
+    where = next((layer["where"] for layer in layers if layer["where"]), None)
+    reopened = open_maps(maps, **{"where": where, **selection})
+    if len(reopened.layers) != len(layers):
+        names = ", ".join(layer["layer"] for layer in layers)
+        raise InputError(f"The result was made from these layers: {names}. Give the same ones, choosing with layer=.")
+    return reopened
 
 
 def _choices(

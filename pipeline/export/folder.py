@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from sar2map.pipeline.errors import InputError, OutputError
+from sar2map.pipeline.read.files import file_name
 
 PathLike = str | os.PathLike[str]
 
@@ -29,6 +30,10 @@ SHAPEFILE_SIDECARS = (".prj", ".cpg", ".qix", ".sbn", ".sbx")
 STAGING_PREFIX = ".sar2map-partial-"
 
 
+def as_path(name: PathLike) -> Path:
+    return Path(file_name(name))
+
+
 def chosen_outputs(outputs: str | Iterable[str]) -> list[str]:
     """Names from `OUTPUTS`, given as a sequence or with commas between them.
 
@@ -46,11 +51,11 @@ def check_folder(folder: PathLike, overwrite: bool = False, inputs: Iterable[Pat
 
     `inputs` are the files that were read: not even `overwrite` replaces one of them.
     """
-    check_files([Path(folder, name) for name in (RECORD, *OUTPUTS.values())], overwrite, inputs)
+    check_files([as_path(folder) / name for name in (RECORD, *OUTPUTS.values())], overwrite, inputs)
 
 
 def check_files(targets: Iterable[Path], overwrite: bool, inputs: Iterable[PathLike]) -> None:
-    sources = [source for source in inputs if os.path.exists(source)]  # noqa: PTH110 (false on any bad name)
+    sources = [name for name in map(file_name, inputs) if os.path.exists(name)]  # noqa: PTH110 (false on a bad name)
     try:
         for target in targets:
             _check_file(target, overwrite, sources)
@@ -58,7 +63,7 @@ def check_files(targets: Iterable[Path], overwrite: bool, inputs: Iterable[PathL
         raise OutputError(f"Cannot write to {error.filename} ({error.strerror}): choose another place.") from error
 
 
-def _check_file(target: Path, overwrite: bool, sources: list[PathLike]) -> None:
+def _check_file(target: Path, overwrite: bool, sources: list[str]) -> None:
     home = next(parent for parent in target.absolute().parents if parent.exists() or parent.is_symlink())
     if not home.is_dir():
         raise OutputError(f"{home} is not a folder: choose another place for the output.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from sar2map.pipeline.export.placement import (
     bounding_box,
     near_longitude,
 )
-from sar2map.pipeline.read.files import quietly, root_cause
+from sar2map.pipeline.read.files import file_name, quietly, root_cause
 
 MAX_PIXELS = 4 * 10**10  # twice the largest scene: more than that comes from a resolution in the wrong unit
 
@@ -55,8 +56,8 @@ class GridChoice:
     def of(cls, crs: Any = None, resolution: float | None = None, like: PathLike | None = None) -> GridChoice:
         if like is not None and (crs is not None or resolution is not None):
             raise InputError("--like already sets the CRS and the resolution: leave out --crs and --resolution.")
-        if resolution is not None and not 0 < resolution < math.inf:
-            raise InputError(f"The resolution is {resolution}: give a positive number, in the units of the CRS.")
+        if resolution is not None and not (isinstance(resolution, Real) and 0 < float(resolution) < math.inf):
+            raise InputError(f"The resolution is {resolution!r}: give one positive number, in the units of the CRS.")
         return cls(None if crs is None else parse_crs(crs), resolution, None if like is None else _grid_of(like))
 
     def __bool__(self) -> bool:
@@ -98,7 +99,7 @@ def parse_crs(crs: Any) -> CRS:
 def open_raster(name: PathLike) -> Any:
     try:
         with quietly():
-            return rasterio.open(name)
+            return rasterio.open(file_name(name))
     except RasterioError as error:
         raise InputError(f"Cannot open {name} ({root_cause(error)}): check that it is a complete raster.") from error
 

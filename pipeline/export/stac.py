@@ -17,6 +17,7 @@ from sar2map.pipeline.export.grid import open_raster, own_grid
 from sar2map.pipeline.export.placement import Placement
 from sar2map.pipeline.export.record import HEADLINE_FIGURES, strict
 from sar2map.pipeline.read.crs import to_degrees
+from sar2map.pipeline.read.files import short_name
 from sar2map.pipeline.registration import Registration
 from sar2map.solvers.compute import Array
 
@@ -50,7 +51,7 @@ def write_stac(registration: Registration, dataset: Any, outputs: list[str], pat
         "type": "Feature",
         "stac_version": "1.1.0",
         "stac_extensions": [PROJECTION],
-        "id": re.sub(r"[^\w.-]+", "_", Path(dataset.name).stem) + f"-{placement.fingerprint[:8]}",
+        "id": re.sub(r"[^\w.-]+", "_", Path(short_name(dataset.name)).stem) + f"-{placement.fingerprint[:8]}",
         "geometry": shapely.geometry.mapping(geometry),
         "bbox": bbox,
         "properties": {
@@ -92,7 +93,7 @@ def _footprint(degrees: Array) -> tuple[Any, list[float]]:
 def _acquisition(dataset: Any) -> tuple[datetime, str]:
     """STAC needs a time. If neither the tags nor the name has one it is now, and the item says so."""
     texts = [(text, "tags") for key, text in dataset.tags().items() if TIME_TAG.search(key)]
-    for text, source in [*texts, (Path(dataset.name).name, "file name")]:
+    for text, source in [*texts, (short_name(dataset.name), "file name")]:
         for found in TIME.findall(text):
             try:
                 return datetime.strptime("".join(found), "%Y%m%d%H%M%S").replace(tzinfo=UTC), source

@@ -82,7 +82,7 @@ def layers_of(given: Any, position: int = 0) -> list[tuple[str, Opener]]:
             f"A map must be a path or a GeoDataFrame with geometry, not a {type(given).__name__}: "
             "the scene comes first, then the map."
         )
-    file = absolute_name(os.fspath(given))
+    file = absolute_name(given)
     if not GDAL_NAME.match(file) and not os.path.lexists(file):
         raise InputError(f"The map {file} does not exist: check the path.")
     if file.lower().endswith("parquet"):

@@ -10,17 +10,37 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from sar2map.pipeline.errors import InputError
+
 GDAL_NAME = re.compile(r"/vsi|[A-Za-z][A-Za-z0-9_+]+:")  # a virtual file, a URL or a subdataset, not a plain path
+SUBDATASET = re.compile(r'(\w+:)"(.+)"(:.*)')  # a driver, a file and a part of it
 
 _filtering = threading.RLock()  # warning filters are shared by all threads
 
 
-def absolute_name(name: str) -> str:
+def file_name(path: object) -> str:
+    """A user's path as text, with a leading `~` expanded as a shell would."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"A path is needed here, not a {type(path).__name__}: save it to a file, and give its name.")
+    return os.path.expanduser(path)  # noqa: PTH111 (leaves a name such as ~old.tif alone)
+
+
+def absolute_name(name: object) -> str:
     """A name that still opens after a change of directory."""
-    if subdataset := re.fullmatch(r'(\w+:)"(.+)"(:.*)', name):
+    name = file_name(name)
+    if subdataset := SUBDATASET.fullmatch(name):
         return f'{subdataset[1]}"{absolute_name(subdataset[2])}"{subdataset[3]}'
-    path = Path(name).expanduser()
-    return name if GDAL_NAME.match(name) and not os.path.lexists(path) else str(path.absolute())
+    return name if GDAL_NAME.match(name) and not os.path.lexists(name) else str(Path(name).absolute())
+
+
+def short_name(name: str) -> str:
+    """What people call a scene: the name of its file, or of the product whose manifest that is.
+
+    >>> short_name("/vsizip//data/a.zip/S1A_IW.SAFE/manifest.safe"), short_name('NETCDF:"/data/gcov.h5":/grids/HHHH')
+    ('S1A_IW.SAFE', 'gcov.h5')
+    """
+    path = Path(subdataset[2] if (subdataset := SUBDATASET.fullmatch(name)) else name)
+    return path.parent.name if path.name.lower() == "manifest.safe" else path.name
 
 
 @contextmanager

@@ -46,7 +46,7 @@ class Raster:
                 f"The scene must be a path or an open rasterio dataset, not a {type(source).__name__}: "
                 "the scene comes first, then the map."
             )
-        dataset, self.is_part = (source, False) if given else _find(absolute_name(os.fspath(source)), part)
+        dataset, self.is_part = (source, False) if given else _find(absolute_name(source), part)
         self.is_part &= part is not None  # the name has done its job, and is not that of a band
         self.path: str = absolute_name(dataset.name)
         self._idle, self._owned = [dataset], [] if given else [dataset]

@@ -47,15 +47,21 @@ STRIP_SAMPLES = 2**22  # pixels converted at a time, which bounds memory
 
 
 @contextmanager
-def open_scene(scene: Any, band: BandChoice = None, units: str | None = None) -> Iterator[Scene]:
-    """Open a path or take an open rasterio dataset. `band` (numbers or names) and `units` override detection."""
+def open_scene(scene: Any, band: BandChoice = None, units: str | None = None, again: bool = False) -> Iterator[Scene]:
+    """Open a path or take an open rasterio dataset. `band` (numbers or names) and `units` override detection.
+
+    What was detected is logged, unless the scene is being opened `again`.
+    """
     if units is not None and str(units).lower() not in UNITS:
         raise InputError(f"There are no units called {units}: give --units one of {', '.join(UNITS)}.")
     choice = split_choice(band)
     part = choice[0] if len(choice) == 1 and isinstance(choice[0], str) else None
     cache = {} if "GDAL_CACHEMAX" in os.environ else {"GDAL_CACHEMAX": CACHE_BYTES}
     with rasterio.Env(**cache), closing(Raster(scene, part)) as raster:
-        yield Scene(raster, [] if raster.is_part else choice, units and units.lower())
+        opened = Scene(raster, [] if raster.is_part else choice, units and units.lower())
+        if not again:
+            log.info("Scene: %s", opened)
+        yield opened
 
 
 class Scene:
@@ -73,10 +79,11 @@ class Scene:
                 )
             self.georeferencing, placed_by = read_georeferencing(dataset)
             self.detected: dict[str, Any] = {**self._detect(dataset, choice, units), "georeferencing": placed_by}
-        log.info(
-            "Scene: %d x %d, %s in band %s, georeferencing: %s", self.width, self.height, self.detected["units"],
-            ", ".join(map(str, self.detected["bands"])), placed_by,
-        )  # fmt: skip
+
+    def __str__(self) -> str:
+        units, bands, placed_by = (self.detected[key] for key in ("units", "bands", "georeferencing"))
+        used = f"band{'s' if len(bands) > 1 else ''} {', '.join(map(str, bands))}"
+        return f"{self.width} x {self.height}, {units} in {used}, georeferencing: {placed_by}"
 
     def _detect(self, dataset: Any, choice: list[int | str], units: str | None) -> dict[str, Any]:
         bands = Bands.of(dataset, candidate_bands(dataset, choice))

@@ -11,7 +11,6 @@ import shapely
 
 import sar2map
 from sar2map.pipeline.errors import InputError
-from sar2map.pipeline.read.maps import open_maps
 from sar2map.pipeline.read.scene import open_scene
 from sar2map.solvers.compute import Array
 from sar2map.solvers.segments import midpoints
@@ -42,18 +41,17 @@ class Pair:
         result = sar2map.register(scene, maps, **options)
         if result.status != "registered":
             raise InputError(f"Only a scene that registers can be evaluated, and this one is refused. {result.reason}")
-        found = result.registration
-        assert found.matches and found.transform and found.georeferencing
+        found, opened_maps = result.registration, result.open_maps
+        assert opened_maps and found.matches and found.transform and found.georeferencing
         matched = midpoints(found.matches.lines[found.matches.features[:, 0] >= 0])
         box = _busiest_box(matched, found.size)
         matched = matched[((matched >= box[:2]) & (matched < box[2:])).all(1)]
         matched = np.random.default_rng(0).permutation(matched)[:CHECK_POINTS]
-        with open_scene(scene, options.get("band"), options.get("units")) as opened:
+        with open_scene(scene, options.get("band"), options.get("units"), again=True) as opened:
             power = np.exp(opened.read(box))
 
         outline = found.transform(shapely.get_coordinates(shapely.box(*box)))
         reach = (*(outline.min(0) - MARGIN_PX), *(outline.max(0) + MARGIN_PX))
-        opened_maps = open_maps(maps, options.get("layer"), options.get("where"), options.get("map_crs"))
         layers = [_in_frame(layer, found.georeferencing) for layer in opened_maps.features(found.georeferencing, reach)]
         kept = {name: value for name, value in options.items() if name in ("pixel_size", "model", "search_radius")}
         return cls(

@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 from sar2map.pipeline.errors import InputError
-from sar2map.pipeline.export.folder import PathLike, check_files, staged_file
+from sar2map.pipeline.export.folder import PathLike, as_path, check_files, staged_file
 from sar2map.solvers.matching import SOLVERS
 from sar2map.workflows.evaluation.lines import LINE_SWEEPS, LineExperiment
 from sar2map.workflows.evaluation.matchers import Matchers, named_matchers
@@ -66,7 +66,7 @@ class Evaluation:
 
 def check_output(folder: PathLike, overwrite: bool = False, inputs: Iterable[PathLike] = ()) -> dict[str, Path]:
     """Raise now what `Evaluation.write` would raise after the work."""
-    paths = {name: Path(folder, file) for name, file in FILES.items()}
+    paths = {name: as_path(folder) / file for name, file in FILES.items()}
     check_files(paths.values(), overwrite, inputs)
     return paths
 
