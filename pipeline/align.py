@@ -47,18 +47,14 @@ def align(overlay: Overlay, start: Transform, solver: Solver) -> Alignment | Non
         return found
     # A pose can be a field-width off in one part, which a warp then hides, and slant range can carry a part out of
     # reach. The trend of the sound part gives a better start.
-    sound = found.ties.scaled(
-        np.where(found.evidence.contradicted[found.evidence.region_of(found.ties.points)], 0.01, 1)
-    )
+    slipped = found.evidence.contradicted[found.evidence.region_of(found.ties.points)]
+    sound = found.ties.scaled(np.where(slipped, 0.01, 1))
     trends = [choose_model(sound, [model], overlay.view.looks).transform for model in ("affine", "polynomial")]
     for trend, tried in zip(trends, (start, found.transform), strict=True):
         if _moved_px(tried, trend, found.evidence.centres, 100) > 2 * SETTLED_PX * overlay.view.looks:
             again = _settle(overlay, trend, solver)
-            found = (
-                again
-                if again and merit(again.transform, again.evidence) > merit(found.transform, found.evidence)
-                else found
-            )
+            if again and merit(again.transform, again.evidence) > merit(found.transform, found.evidence):
+                found = again
     return found
 
 
@@ -78,10 +74,8 @@ def _settle(overlay: Overlay, transform: Transform, solver: Solver) -> Alignment
             break
         found = Alignment(labels, data.corners.points * looks, *_fit(overlay, labels))
         before, transform = transform, found.transform
-        if (
-            _moved_px(before, transform, found.ties.points, 90)
-            < (SETTLED_PX if transform.warp else FLAT_SETTLED_PX) * looks
-        ):
+        settled_px = SETTLED_PX if transform.warp else FLAT_SETTLED_PX
+        if _moved_px(before, transform, found.ties.points, 90) < settled_px * looks:
             break
     return found
 

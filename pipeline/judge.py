@@ -16,9 +16,9 @@ LEAST_STRENGTH = 7.5  # standard deviations; an affine fit lifts an unrelated ma
 LEAST_LEAD = 2.5  # over the best other placement; by chance the best two lie within about 1.5
 WARP_EXTRA = 0.8  # a warp can make more of chance, so it must do this much better on both
 LEAD_SHARE = 0.13  # on a regular grid both score high, and their difference must grow with them
-SAME_PLACE_PX = 8.0  # two solutions nearer than this, in multilooked pixels, are one placement
 MOST_CONTRADICTED = 0.1  # real maps are out of date in places, but not in more than this share
 STRAY_PX = 3.0  # a window this far from the joint fit contradicts it
+FEWEST_WINDOWS = 2
 LARGEST_ERROR_PX = 5.0  # beyond this the position is not worth calling registered
 
 _REASONS = {
@@ -27,6 +27,8 @@ _REASONS = {
     "shows another place. A layer with other features, such as roads or water, may settle it.",
     "regions": "The map fits part of the scene, but another part clearly belongs elsewhere. The scene may be a mosaic "
     "or too distorted: terrain-correct it, or register its parts separately.",
+    "windows": "One part of the scene matches the map, but the others do not bear it out. If the map is right only "
+    "there, cut the scene to that part.",
     "precision": "The matches are too few or too nearly parallel to fix the position. Add a layer with more features.",
 }
 
@@ -43,14 +45,18 @@ def check_placement(patches: Sequence[Patch], fallback: bool = False) -> list[Ch
     checks = [_at_least("evidence", meaning, strength, DOUBTFUL if fallback else LEAST_STRENGTH + extra)]
     if best:
         apart = [
-            each
-            for each in rivals
-            if best.distance_px(each.fit.transform, each.georeferencing) > SAME_PLACE_PX * best.looks
+            rival.evidence.strength for rival in rivals if not best.is_at(rival.fit.transform, rival.georeferencing)
         ]
-        lead = strength - max([best.evidence.shifted_strength, *(rival.evidence.strength for rival in apart)])
+        lead = strength - max([best.evidence.shifted_strength, *apart])
         meaning = "Lead over the best other placement, in the same units"
         checks.append(_at_least("rival", meaning, lead, max(LEAST_LEAD + extra, LEAD_SHARE * strength)))
     return checks
+
+
+def check_confirmed(matched: int, available: int) -> Check:
+    """One window cannot vouch for a large scene that has map elsewhere too."""
+    meaning = "Other windows of the scene that match the map near where the first one puts them"
+    return _at_least("windows", meaning, matched, min(FEWEST_WINDOWS, available // 3))
 
 
 def check_regions(fit: Fit, patches: Sequence[Patch]) -> Check:
@@ -66,9 +72,8 @@ def check_regions(fit: Fit, patches: Sequence[Patch]) -> Check:
 
 def check_precision(fit: Fit, patches: Sequence[Patch]) -> Check:
     """Do the matches fix the position wherever there is map, and not only where they lie?"""
-    centres, lengths = (
-        np.concatenate(part) for part in zip(*((p.evidence.centres, p.evidence.lengths) for p in patches), strict=True)
-    )
+    centres = np.concatenate([patch.evidence.centres for patch in patches])
+    lengths = np.concatenate([patch.evidence.lengths for patch in patches])
     squares = (fit.draw_errors(centres, DRAWS, np.random.default_rng(0)) ** 2).sum(axis=2).mean(axis=0)
     error_px = math.sqrt(np.average(squares, weights=lengths + 1e-9))
     meaning = "Expected error over all of the scene that the map covers, in pixels"

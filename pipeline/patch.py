@@ -25,6 +25,7 @@ CONTENDER = 0.7  # a pose that scores this share of the best is solved too: it m
 MOST_CONTENDERS = 4
 DOUBTFUL = 13.0  # with less evidence than this, more poses are solved, to see what the solver can make of chance
 MOST_DECOYS = 6
+SAME_PLACE_PX = 8.0  # two solutions nearer than this, in multilooked pixels, are one placement
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,12 +43,13 @@ class Patch:
     def distance_px(self, transform: Transform, georeferencing: Georeferencing | None = None) -> float:
         """How far, as a median over the matches, another placement of the scene is from this patch's own."""
         points = self.ties.points[:: len(self.ties.points) // 100 + 1]
-        other = (
-            self.georeferencing.to_pixels(georeferencing.to_map(transform(points)))
-            if georeferencing
-            else transform(points)
-        )
+        other = transform(points)
+        if georeferencing:
+            other = self.georeferencing.to_pixels(georeferencing.to_map(other))
         return float(np.median(np.linalg.norm(other - self.fit.transform(points), axis=1)))
+
+    def is_at(self, transform: Transform, georeferencing: Georeferencing | None = None) -> bool:
+        return self.distance_px(transform, georeferencing) <= SAME_PLACE_PX * self.looks
 
 
 def study_best(view: View, candidates: Sequence[Candidate], job: Job, models: Sequence[str]) -> list[Patch]:
@@ -79,10 +81,8 @@ def _study(view: View, candidate: Candidate, job: Job, models: Sequence[str]) ->
     if alignment is None:
         return None
     with job.timing("fit"):
-        warped = alignment.transform.warp is not None
-        fit = choose_model(
-            alignment.ties, [model for model in models if (model in WARPS) == warped] or models, view.looks
-        )
+        suitable = [model for model in models if (model in WARPS) == (alignment.transform.model in WARPS)]
+        fit = choose_model(alignment.ties, suitable or models, view.looks)
         measured = image_ties(overlay, fit.transform)
         measured = measured.scaled(alignment.evidence.trust(measured.points))
         fit = refine(fit, measured)
@@ -93,15 +93,7 @@ def _study(view: View, candidate: Candidate, job: Job, models: Sequence[str]) ->
             misplaced = misplaced | overlay.astray(fit.transform, evidence)
     matches, valid_px = _matches(overlay, alignment), int(view.valid.sum()) * view.looks**2
     return Patch(
-        view.box,
-        view.looks,
-        candidate.georeferencing,
-        matches,
-        alignment.ties,
-        fit,
-        evidence,
-        misplaced,
-        valid_px,
+        view.box, view.looks, candidate.georeferencing, matches, alignment.ties, fit, evidence, misplaced, valid_px
     )
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from sar2map.pipeline.extract import View
 from sar2map.pipeline.job import Job
-from sar2map.pipeline.judge import SAME_PLACE_PX, check_placement, check_regions, passed
+from sar2map.pipeline.judge import check_placement, check_regions, passed
 from sar2map.pipeline.locate import Candidate, is_plain_shift, locate, searches
 from sar2map.pipeline.patch import CONTENDER, Patch, ranked, study_best
 from sar2map.pipeline.registration import Check
@@ -56,7 +56,6 @@ def _further_off(view: View, job: Job, search: Search, known: list[Patch], best:
     fresh = [
         candidate
         for candidate in locate(view, job, replace(search, shift=search.shift + FURTHER_PX))
-        if candidate.score >= CONTENDER * best.score
-        and all(patch.distance_px(candidate.transform) > SAME_PLACE_PX * view.looks for patch in known)
+        if candidate.score >= CONTENDER * best.score and not any(patch.is_at(candidate.transform) for patch in known)
     ]
     return study_best(view, fresh, job, job.models)

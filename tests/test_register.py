@@ -11,7 +11,7 @@ from scipy import ndimage
 import sar2map
 from sar2map.data import simulate
 from sar2map.data.drawing import speckle
-from sar2map.pipeline import windows
+from sar2map.pipeline import views, windows
 from sar2map.solvers.problem import NULL
 
 
@@ -179,10 +179,24 @@ def test_bad_options_get_a_clear_error(shifted, options):
         sar2map.register(*shifted[1], **options)
 
 
+@pytest.fixture
+def small_windows(monkeypatch):
+    for name, value in {"WHOLE_PIXELS": 1e6, "OVERVIEW_PIXELS": 3e5, "SEED_PX": 512}.items():
+        monkeypatch.setattr(views, name, value)
+    monkeypatch.setattr(windows, "WINDOW_PX", 256)
+
+
+def test_one_window_cannot_vouch_for_a_large_scene(tmp_path, small_windows, monkeypatch):
+    monkeypatch.setattr(views, "CROWDED_PX", 1e3)
+    simulation = simulate(9, (1536, 1536), parcel_px=25)
+    power = simulate(10, simulation.size, parcel_px=25).image.copy()
+    power[512:1024, 512:1024] = simulation.image[512:1024, 512:1024]
+    result = sar2map.register(*with_pixels(simulation, tmp_path, power))
+    assert [check.name for check in result.checks if not check.passed] == ["windows"]
+
+
 @pytest.mark.parametrize(("parcel_px", "warp_px"), [(25, 0), (25, 6), (120, 0)])
-def test_a_large_scene_is_fitted_from_windows(tmp_path, monkeypatch, parcel_px, warp_px):
-    for name, value in {"WHOLE_PIXELS": 1e6, "OVERVIEW_PIXELS": 3e5, "SEED_PX": 512, "WINDOW_PX": 256}.items():
-        monkeypatch.setattr(windows, name, value)
+def test_a_large_scene_is_fitted_from_windows(tmp_path, small_windows, parcel_px, warp_px):
     simulation = simulate(
         9, (1800, 1500), shift_px=70, rotation_deg=3, parcel_px=parcel_px, warp_px=warp_px, wavelengths_px=(1500, 2500)
     )

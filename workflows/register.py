@@ -16,7 +16,8 @@ from sar2map.pipeline.place import place
 from sar2map.pipeline.read.maps import open_maps
 from sar2map.pipeline.read.scene import open_scene
 from sar2map.pipeline.registration import Registration
-from sar2map.pipeline.windows import add_windows, first_views, fit_patches
+from sar2map.pipeline.views import first_views
+from sar2map.pipeline.windows import add_windows, fit_patches
 from sar2map.solvers.compute import own_threads_only
 from sar2map.solvers.problem import Solver
 from sar2map.workflows.result import Result
@@ -70,11 +71,11 @@ def _run_stages(job: Job) -> Registration:
     if first is None:
         return replace(outcome, reason=reason_for(checks, job), checks=tuple(checks))
 
-    patches = add_windows(first, job) if passed(checks) else [first]
+    patches, confirmed = add_windows(first, job) if passed(checks) else ([first], [])
     with job.timing("fit"):
         fit = fit_patches(patches, job.models)
     with job.timing("judge"):
-        checks += [check_regions(fit, patches), check_precision(fit, patches)]
+        checks += [*confirmed, check_regions(fit, patches), check_precision(fit, patches)]
         accuracy = measure_accuracy(fit, patches, job)
     return replace(
         outcome,
