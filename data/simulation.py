@@ -23,6 +23,7 @@ from rasterio.windows import Window
 from sar2map.data.distortion import Array, Distortion, Waves, rotation, unit_vectors
 from sar2map.data.drawing import backscatter, speckle
 from sar2map.data.landscape import Landscape, make_landscape
+from sar2map.pipeline.read.files import check_name
 
 CRS = "EPSG:32631"
 ORIGIN_M = (420_000.0, 5_400_000.0)  # every scene claims this corner, so another seed's map is a foreign map
@@ -152,6 +153,7 @@ class Simulation:
         is a grid of control points in degrees.
         """
         scene, map_ = (Path(folder, name).expanduser() for name in ("scene.tif", "map.gpkg"))
+        check_name(str(map_), vectors=True)
         scene.parent.mkdir(parents=True, exist_ok=True)
         profile = {"width": self.size[0], "height": self.size[1], "count": 1, "dtype": dtype, "tiled": True}
         placement = self._placement(gcps) if georeferenced else {}

@@ -138,6 +138,48 @@ def test_a_leading_tilde_is_the_home_folder_in_every_path(tmp_path, monkeypatch)
     assert list(contents(tmp_path)) == ["home"]
 
 
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [("a!map.gpkg", "misread"), ("map.gpkg;a.gpkg", "misread"), ("\udce9.gpkg", "UTF-8"), ("", "empty"),
+     ("/vsimem/a.gpkg", "local"), ("file:///a.gpkg", "local"), ("A.SHP", "ends in")],
+)  # fmt: skip
+def test_an_output_name_that_would_be_misread_is_refused_and_nothing_is_touched(tmp_path, monkeypatch, name, words):
+    monkeypatch.chdir(tmp_path)
+    result, before = known_result(tmp_path), contents(tmp_path)
+    with pytest.raises(sar2map.Sar2MapError, match=words):
+        sar2map.apply(result, "map.gpkg", name, overwrite=True)
+    assert contents(tmp_path) == before
+
+
+def test_an_input_name_that_would_be_misread_is_refused(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    result = known_result(tmp_path)
+    for name in ("other!map.gpkg", "\udce9.gpkg", "\udce9.tif"):
+        Path(name).symlink_to("scene.tif" if name.endswith(".tif") else "map.gpkg")
+    for scene, map_, words in [
+        ("scene.tif", "other!map.gpkg", "misread"),
+        ("scene.tif", "\udce9.gpkg", "UTF-8"),
+        ("\udce9.tif", "map.gpkg", "UTF-8"),
+        ("", "map.gpkg", "empty"),
+        ("scene.tif", "", "empty"),
+    ]:
+        with pytest.raises(InputError, match=words):
+            sar2map.register(scene, map_)
+    with pytest.raises(InputError, match="UTF-8"):
+        result.write("out", like="\udce9.tif")
+    assert sar2map.apply(result, "map.gpkg", "long" * 58 + ".gpkg").exists()
+
+
+def test_a_crs_that_proj_cannot_reach_is_explained(tmp_path):
+    result, mars = known_result(tmp_path), "IAU_2015:49910"
+    for call in (
+        lambda: sar2map.register(tmp_path / "scene.tif", tmp_path / "map.gpkg", map_crs=mars),
+        lambda: result.write(tmp_path / "out", crs=mars),
+    ):
+        with pytest.raises(InputError, match="Mars"):
+            call()
+
+
 def test_an_object_in_the_place_of_a_path_is_explained(tmp_path):
     result, out = known_result(tmp_path), tmp_path / "out"
     fields = geopandas.read_file(tmp_path / "map.gpkg")

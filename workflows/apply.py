@@ -54,7 +54,7 @@ def apply(
     result = result if isinstance(result, Result) else load(result)
     result.placed()
     scene, stated, target = Placement.of(result.registration), _stated_georeferencing(result), as_path(target)
-    choice, inputs = GridChoice.of(crs, resolution, like), [source, like or "", *records, *result.input_files]
+    choice, inputs = GridChoice.of(crs, resolution, like), [source, like, *records, *result.input_files]
     check_files([target], overwrite, inputs)
     if to_pixels:
         _reject("--to-pixels", from_pixels=from_pixels, crs=crs, resolution=resolution, like=like)

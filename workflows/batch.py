@@ -57,7 +57,7 @@ def batch(
         "outputs": chosen_outputs(outputs),
         "crs": crs,
         "resolution": resolution,
-        "like": like and absolute(like),
+        "like": None if like is None else absolute(like),
     }
     if not scenes or (workers is not None and workers < 1):
         raise InputError("A batch needs at least one scene and one worker.")

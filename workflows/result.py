@@ -141,7 +141,7 @@ class Result:
             scene = stack.enter_context(self._open_scene()) if names else None
             dataset = stack.enter_context(open_raster(scene.path)) if scene else None
             maps = self._maps() if {"matches", "report"} & set(names) else None
-            check_folder(folder, overwrite, [*self.input_files, *(dataset.files if dataset else []), like or ""])
+            check_folder(folder, overwrite, [*self.input_files, *(dataset.files if dataset else []), like])
             stage = stack.enter_context(staged_folder(folder))
             notes = {RECORD: "The result, for sar2map apply and load."}
             if scene and self.reason is None:
@@ -208,7 +208,7 @@ def check_write(
     `inputs` are the scene's and the maps' paths. It is quick, and changes nothing.
     """
     _choices(outputs, crs, resolution, like)
-    check_folder(folder, overwrite, [*inputs, like or ""])
+    check_folder(folder, overwrite, [*inputs, like])
 
 
 def load(folder: PathLike, maps: Any = None, *, scene: PathLike | None = None, **selection: Any) -> Result:

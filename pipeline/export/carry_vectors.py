@@ -15,7 +15,7 @@ from pyproj import CRS
 
 from sar2map.pipeline.errors import InputError
 from sar2map.pipeline.export.carry import check_overlap, overlaps
-from sar2map.pipeline.export.folder import PathLike
+from sar2map.pipeline.export.folder import OGR_SUFFIXES, PathLike
 from sar2map.pipeline.export.grid import parse_crs
 from sar2map.pipeline.export.placement import Mapping, Placement, near_longitude
 from sar2map.pipeline.export.vectors import free_names, write_frame
@@ -29,7 +29,7 @@ from sar2map.solvers.compute import Array
 
 log = logging.getLogger(__name__)
 
-SUFFIXES = (".gpkg", ".shp", ".geojson", ".fgb", ".parquet")
+SUFFIXES = (*OGR_SUFFIXES, ".parquet")
 STRAIGHT_PX = 16  # where the correction bends, a longer edge gets more vertices
 BULGE = 0.05  # the map is read this much farther than the scene reaches, as a share of its size
 
@@ -53,7 +53,7 @@ def carry_vectors(
     crs: CRS | None,
 ) -> None:
     """`stated` is the scene's own georeferencing, if it has any. The rest is as in `apply`."""
-    if path.suffix.lower() not in SUFFIXES:
+    if path.suffix not in SUFFIXES:  # GDAL would write A.SHP as A.shp
         raise InputError(f"Cannot write vectors as {path.name}: give a name that ends in one of {', '.join(SUFFIXES)}.")
     given, count = None if map_crs is None else parse_crs(map_crs), 0
     layers = _chosen_layers(source, layer, many=path.suffix.lower() == ".gpkg")

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import tempfile
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from sar2map.pipeline.errors import InputError, OutputError
-from sar2map.pipeline.read.files import file_name
+from sar2map.pipeline.read.files import check_name, file_name
 
 PathLike = str | os.PathLike[str]
 
@@ -28,6 +30,8 @@ DEFAULT_OUTPUTS = ("raster", "vrt", "points", "matches", "report")
 SIDECARS = (".aux.xml", ".ovr", ".msk", "-wal", "-shm", "-journal")
 SHAPEFILE_SIDECARS = (".prj", ".cpg", ".qix", ".sbn", ".sbx")
 STAGING_PREFIX = ".sar2map-partial-"
+OGR_SUFFIXES = (".gpkg", ".shp", ".geojson", ".fgb")
+NOT_LOCAL = re.compile(r"/vsi|[\w+]{2,}:/")  # a virtual file or a URL, which cannot be staged and moved
 
 
 def as_path(name: PathLike) -> Path:
@@ -46,7 +50,7 @@ def chosen_outputs(outputs: str | Iterable[str]) -> list[str]:
     return [name for name in OUTPUTS if name in names]
 
 
-def check_folder(folder: PathLike, overwrite: bool = False, inputs: Iterable[PathLike] = ()) -> None:
+def check_folder(folder: PathLike, overwrite: bool = False, inputs: Iterable[PathLike | None] = ()) -> None:
     """Raise `OutputError` unless a result may be written to `folder`. It is quick, and changes nothing.
 
     `inputs` are the files that were read: not even `overwrite` replaces one of them.
@@ -54,8 +58,9 @@ def check_folder(folder: PathLike, overwrite: bool = False, inputs: Iterable[Pat
     check_files([as_path(folder) / name for name in (RECORD, *OUTPUTS.values())], overwrite, inputs)
 
 
-def check_files(targets: Iterable[Path], overwrite: bool, inputs: Iterable[PathLike]) -> None:
-    sources = [name for name in map(file_name, inputs) if os.path.exists(name)]  # noqa: PTH110 (false on a bad name)
+def check_files(targets: Iterable[Path], overwrite: bool, inputs: Iterable[PathLike | None]) -> None:
+    names = [file_name(source) for source in inputs if source is not None]
+    sources = [name for name in names if os.path.exists(name)]  # noqa: PTH110 (false on a bad name)
     try:
         for target in targets:
             _check_file(target, overwrite, sources)
@@ -64,6 +69,9 @@ def check_files(targets: Iterable[Path], overwrite: bool, inputs: Iterable[PathL
 
 
 def _check_file(target: Path, overwrite: bool, sources: list[str]) -> None:
+    if NOT_LOCAL.match(str(target)):
+        raise OutputError(f"{target} is not a local path: write to a local folder, and copy from there.")
+    check_name(str(target), vectors=target.suffix.lower() in OGR_SUFFIXES)
     home = next(parent for parent in target.absolute().parents if parent.exists() or parent.is_symlink())
     if not home.is_dir():
         raise OutputError(f"{home} is not a folder: choose another place for the output.")
@@ -116,7 +124,7 @@ def _staging(folder: Path, name: str) -> Iterator[Path]:
     from rasterio._err import CPLE_BaseError
     from rasterio.errors import RasterioError
 
-    prefix = f"{STAGING_PREFIX}{name}-"
+    prefix = f"{STAGING_PREFIX}{zlib.crc32(os.fsencode(name)):08x}-"  # short, however long the name
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for leftover in folder.iterdir():

@@ -23,7 +23,7 @@ from sar2map.pipeline.export.placement import (
     bounding_box,
     near_longitude,
 )
-from sar2map.pipeline.read.files import file_name, quietly, root_cause
+from sar2map.pipeline.read.files import check_name, file_name, quietly, root_cause
 
 MAX_PIXELS = 4 * 10**10  # twice the largest scene: more than that comes from a resolution in the wrong unit
 
@@ -97,9 +97,11 @@ def parse_crs(crs: Any) -> CRS:
 
 
 def open_raster(name: PathLike) -> Any:
+    name = file_name(name)
+    check_name(name)
     try:
         with quietly():
-            return rasterio.open(file_name(name))
+            return rasterio.open(name)
     except RasterioError as error:
         raise InputError(f"Cannot open {name} ({root_cause(error)}): check that it is a complete raster.") from error
 

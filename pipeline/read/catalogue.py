@@ -18,7 +18,7 @@ from pyproj.exceptions import CRSError
 
 from sar2map.pipeline.errors import InputError
 from sar2map.pipeline.read.crs import crs_of, full_turn, is_on_earth
-from sar2map.pipeline.read.files import GDAL_NAME, absolute_name, quietly
+from sar2map.pipeline.read.files import GDAL_NAME, absolute_name, check_name, quietly
 from sar2map.pipeline.read.layers import BadFilter, FileSource, FrameSource, Source, unreadable
 from sar2map.pipeline.read.raster import is_raster
 
@@ -86,6 +86,7 @@ def layers_of(given: Any, position: int = 0) -> list[tuple[str, Opener]]:
     if not GDAL_NAME.match(file) and not os.path.lexists(file):
         raise InputError(f"The map {file} does not exist: check the path.")
     if file.lower().endswith("parquet"):
+        check_name(file)
         return [(Path(file).stem, partial(FrameSource, _read_parquet(file), file, Path(file).stem))]
     return [(name, partial(FileSource, member, name)) for member in _members(file) for name in _layer_names(member)]
 
@@ -111,6 +112,7 @@ def _members(file: str) -> list[str]:
 
 
 def _layer_names(file: str) -> list[str]:
+    check_name(file, vectors=not GDAL_NAME.match(file))
     try:
         with quietly():
             names = [name for name, geometry in pyogrio.list_layers(file) if geometry]

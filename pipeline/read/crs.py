@@ -9,6 +9,7 @@ import numpy as np
 from pyproj import CRS, Transformer
 from pyproj.exceptions import ProjError
 
+from sar2map.pipeline.errors import InputError
 from sar2map.solvers.compute import Array
 
 POLAR_DEGREES = 80.0  # beyond this latitude UTM ends, and longitude is no smooth coordinate across a scene
@@ -96,7 +97,13 @@ def operation(source: CRS, target: CRS, near: Array) -> Operation:
 
 @lru_cache(maxsize=64)
 def _transformer(source: str, target: str) -> Transformer:
-    return Transformer.from_crs(source, target, always_xy=True)
+    try:
+        return Transformer.from_crs(source, target, always_xy=True)
+    except ProjError as error:
+        raise InputError(
+            f"PROJ knows no way from {CRS(source).name} to {CRS(target).name}: check that the scene and the map are of "
+            "the Earth, and correct the scene's CRS or give --map-crs."
+        ) from error
 
 
 @lru_cache(maxsize=64)

@@ -22,7 +22,21 @@ def file_name(path: object) -> str:
     """A user's path as text, with a leading `~` expanded as a shell would."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"A path is needed here, not a {type(path).__name__}: save it to a file, and give its name.")
+    if path == "":  # an unset shell variable, which would otherwise mean the working folder
+        raise InputError("A path is empty: give a name, or . for the working folder.")
     return os.path.expanduser(path)  # noqa: PTH111 (leaves a name such as ~old.tif alone)
+
+
+def check_name(name: str, vectors: bool = False) -> None:
+    """Raise unless GDAL would get this very name. pyogrio reads names as URLs, and takes "a!b.gpkg" for "b.gpkg"."""
+    legible = name.encode(errors="backslashreplace").decode()
+    if legible != name:
+        raise InputError(f"The path {legible} is not UTF-8, which GDAL needs: rename it.")
+    if vectors:
+        from pyogrio.util import vsi_path
+
+        if not vsi_path(name).endswith(name):
+            raise InputError(f"The path {name!r} would be misread for vectors: use one without ! or ; in it.")
 
 
 def absolute_name(name: object) -> str:

@@ -18,7 +18,7 @@ from rasterio.errors import RasterioError
 from rasterio.windows import Window
 
 from sar2map.pipeline.errors import InputError
-from sar2map.pipeline.read.files import GDAL_NAME, absolute_name, quietly, root_cause
+from sar2map.pipeline.read.files import GDAL_NAME, absolute_name, check_name, quietly, root_cause
 
 log = logging.getLogger(__name__)
 
@@ -167,6 +167,7 @@ def _check_length(dataset: Any) -> None:
 
 
 def _open(name: str) -> Any:
+    check_name(name)
     try:
         with quietly():
             return rasterio.open(name)
