@@ -19,7 +19,7 @@ from distributed import get_worker
 import sar2map
 from sar2map.pipeline.errors import Sar2MapError
 from sar2map.pipeline.export.folder import RECORD, PathLike, staged_file
-from sar2map.pipeline.read.files import absolute_name, short_name
+from sar2map.pipeline.read.files import absolute_name, legible, short_name
 from sar2map.workflows.progress import when_compiling
 from sar2map.workflows.result import Result, check_write, load
 
@@ -90,7 +90,7 @@ class Job:
         return self._row(result, seconds)
 
     def failure(self, reason: str) -> Row:
-        return {"scene": _legible(self.scene), "status": "failed", "reason": _legible(reason)}
+        return {"scene": legible(self.scene), "status": "failed", "reason": legible(reason)}
 
     def _register(self) -> Row:
         ours = self.overwrite or (self.folder / STAMP).exists()
@@ -107,7 +107,7 @@ class Job:
 
     def _row(self, result: Result, seconds: float) -> Row:
         row = {
-            "scene": _legible(self.scene),
+            "scene": legible(self.scene),
             "folder": self.folder.name,
             "status": result.status,
             "reason": result.reason,
@@ -119,11 +119,6 @@ class Job:
 def _stable(value: Any) -> str:
     """A function's text holds its address, which differs from run to run."""
     return getattr(value, "__qualname__", str(value))
-
-
-def _legible(text: str) -> str:
-    """A file's name may hold bytes that are not text."""
-    return text.encode(errors="backslashreplace").decode()
 
 
 def _footprint(result: Result) -> shapely.Polygon | None:

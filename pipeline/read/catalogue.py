@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import math
 import os
-import zipfile
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -18,7 +17,7 @@ from pyproj.exceptions import CRSError
 
 from sar2map.pipeline.errors import InputError
 from sar2map.pipeline.read.crs import crs_of, full_turn, is_on_earth
-from sar2map.pipeline.read.files import GDAL_NAME, absolute_name, check_name, quietly
+from sar2map.pipeline.read.files import GDAL_NAME, absolute_name, check_name, quietly, zip_members
 from sar2map.pipeline.read.layers import BadFilter, FileSource, FrameSource, Source, unreadable
 from sar2map.pipeline.read.raster import is_raster
 
@@ -102,12 +101,11 @@ def _read_parquet(file: str) -> Any:
 
 def _members(file: str) -> list[str]:
     """The maps in a folder, or at any depth of a zip; else the file itself."""
-    path, names = Path(file), []
+    path = Path(file)
     if path.is_dir():
         names = [str(member) for member in sorted(path.iterdir())]
-    elif path.suffix.lower() == ".zip" and zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            names = [f"/vsizip/{file}/{name}" for name in archive.namelist() if "__MACOSX" not in name]
+    else:
+        names = [f"/vsizip/{file}/{name}" for name in zip_members(path)]
     return [name for name in names if name.lower().endswith(MAP_SUFFIXES)] or [file]
 
 

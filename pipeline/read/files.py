@@ -6,6 +6,7 @@ import os
 import re
 import threading
 import warnings
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,11 +28,23 @@ def file_name(path: object) -> str:
     return os.path.expanduser(path)  # noqa: PTH111 (leaves a name such as ~old.tif alone)
 
 
+def legible(text: str) -> str:
+    """A file's name may hold bytes that are not text."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def zip_members(path: Path) -> list[str]:
+    """The names in a zip, at any depth. Any other file has none."""
+    if not (path.suffix.lower() == ".zip" and zipfile.is_zipfile(path)):
+        return []
+    with zipfile.ZipFile(path) as archive:
+        return [name for name in archive.namelist() if "__MACOSX" not in name]
+
+
 def check_name(name: str, vectors: bool = False) -> None:
     """Raise unless GDAL would get this very name. pyogrio reads names as URLs, and takes "a!b.gpkg" for "b.gpkg"."""
-    legible = name.encode(errors="backslashreplace").decode()
-    if legible != name:
-        raise InputError(f"The path {legible} is not UTF-8, which GDAL needs: rename it.")
+    if legible(name) != name:
+        raise InputError(f"The path {legible(name)} is not UTF-8, which GDAL needs: rename it.")
     if vectors:
         from pyogrio.util import vsi_path
 

@@ -6,7 +6,6 @@ import logging
 import os
 import re
 import threading
-import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,7 +17,7 @@ from rasterio.errors import RasterioError
 from rasterio.windows import Window
 
 from sar2map.pipeline.errors import InputError
-from sar2map.pipeline.read.files import GDAL_NAME, absolute_name, check_name, quietly, root_cause
+from sar2map.pipeline.read.files import GDAL_NAME, absolute_name, check_name, quietly, root_cause, zip_members
 
 log = logging.getLogger(__name__)
 
@@ -108,11 +107,8 @@ def _within(path: Path, part: str | None) -> tuple[str, bool]:
         path = path.with_suffix(".data")
     if path.is_dir():
         root, members = str(path), [str(file.relative_to(path)) for file in sorted(path.iterdir())]
-    elif path.suffix.lower() == ".zip" and zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            root, members = f"/vsizip/{path}", [name for name in archive.namelist() if "__MACOSX" not in name]
     else:
-        return str(path), False
+        root, members = f"/vsizip/{path}", zip_members(path)
     manifests = [name for name in members if Path(name).name.lower() == "manifest.safe"]
     rasters = manifests or [name for name in members if name.lower().endswith(RASTER_SUFFIXES)]
     if not rasters:
