@@ -108,6 +108,8 @@ def check_searchable(job: Job) -> None:
     if not job.models:
         raise InputError("A shift cannot place a scene that has no georeferencing: choose another --model.")
     if georeferencing := job.georeferencing:
+        if job.options.spacing_m:
+            log.warning("The scene is georeferenced, so --pixel-size is not used without --ignore-georeferencing")
         whole = (0, 0, *job.size)
         margin_px = _margin_px(whole, job, _usual_search(job, georeferencing))
         if not job.maps.overlaps(georeferencing, _reach(whole, Transform(), margin_px)):

@@ -46,6 +46,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("sar2map")
     if name not in _HOMES:
         raise AttributeError(f"module 'sar2map' has no attribute {name!r}")
     return getattr(import_module(f"sar2map.{_HOMES[name]}"), name)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import threading
 from collections.abc import Callable, Iterable
@@ -14,6 +15,8 @@ import numba
 from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
+log = logging.getLogger(__name__)
+
 Array = NDArray[Any]
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -23,13 +26,27 @@ _WORKER = "sar2map-worker"
 
 def kernel(function: F) -> F:
     """Compile a function. Sums may be reordered so that loops vectorise; NaN and infinity keep their meaning."""
-    flags = {"reassoc", "contract", "arcp", "nsz"}
-    return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy", fastmath=flags)(function))
+    options: dict[str, Any] = {
+        "nogil": True,
+        "error_model": "numpy",
+        "fastmath": {"reassoc", "contract", "arcp", "nsz"},
+    }
+    try:
+        return cast(F, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # numba found no folder that it can write to
+        _warn_of_no_cache()
+        return cast(F, numba.njit(**options)(function))
+
+
+@cache
+def _warn_of_no_cache() -> None:
+    log.warning("Every run must compile its kernels anew: set NUMBA_CACHE_DIR to a folder that you can write to.")
 
 
 def thread_count() -> int:
-    """Threads for one registration: `SAR2MAP_THREADS`, or else the cores that this process may use."""
-    return max(1, int(os.environ.get("SAR2MAP_THREADS") or vars(numba.config)["NUMBA_DEFAULT_NUM_THREADS"]))
+    """Threads for one registration: `SAR2MAP_THREADS` if that is a number, or else the cores that may be used."""
+    wanted = os.environ.get("SAR2MAP_THREADS", "")
+    return max(1, int(wanted)) if wanted.isdecimal() else int(vars(numba.config)["NUMBA_DEFAULT_NUM_THREADS"])
 
 
 def own_threads_only() -> AbstractContextManager[Any]:

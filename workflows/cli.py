@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 EXIT_REFUSED = 3
 EXIT_INTERRUPTED = 130  # what shells report for Ctrl-C
-NO_CACHE = "There is nowhere to keep the compiled kernels: set NUMBA_CACHE_DIR to a folder that you can write to."
 WRITING = ("overwrite", "outputs", "crs", "resolution", "like")
 
 logger = logging.getLogger("sar2map")
@@ -36,11 +35,6 @@ def main(argv: Sequence[str] | None = None) -> int:
             return COMMANDS[command](**options)
     except Sar2MapError as error:
         print(f"sar2map: error: {error}", file=sys.stderr)
-        return EXIT_BAD_INPUT
-    except RuntimeError as error:
-        if "no locator available" not in str(error):  # numba's words when it has nowhere to cache
-            raise
-        print(f"sar2map: error: {NO_CACHE}", file=sys.stderr)
         return EXIT_BAD_INPUT
     except KeyboardInterrupt:
         print("sar2map: interrupted.", file=sys.stderr)
