@@ -15,6 +15,7 @@ from sar2map.pipeline.registration import Check
 LEAST_STRENGTH = 7.5  # standard deviations; an affine fit lifts an unrelated map to 5 or 6
 LEAST_LEAD = 2.5  # over the best other placement; by chance the best two lie within about 1.5
 WARP_EXTRA = 0.8  # a warp can make more of chance, so it must do this much better on both
+LEAST_REMAINDER = 5.5  # the rest of the map was fitted less, so chance lifts it less
 LEAD_SHARE = 0.13  # on a regular grid both score high, and their difference must grow with them
 MOST_CONTRADICTED = 0.1  # real maps are out of date in places, but not in more than this share
 STRAY_PX = 3.0  # a window this far from the joint fit contradicts it
@@ -25,6 +26,7 @@ _REASONS = {
     "evidence": "The scene's lines agree with the map no better than chance would.",
     "rival": "Another placement fits about as well: the map is too regular here, or its lines all run one way, or it "
     "shows another place. A layer with other features, such as roads or water, may settle it.",
+    "variety": "Only a few straight lines match, and those could fit anywhere. Add a layer with more features.",
     "regions": "The map fits part of the scene, but another part clearly belongs elsewhere. The scene may be a mosaic "
     "or too distorted: terrain-correct it, or register its parts separately.",
     "windows": "One part of the scene matches the map, but the others do not bear it out. If the map is right only "
@@ -50,6 +52,8 @@ def check_placement(patches: Sequence[Patch], fallback: bool = False) -> list[Ch
         lead = strength - max([best.evidence.shifted_strength, *apart])
         meaning = "Lead over the best other placement, in the same units"
         checks.append(_at_least("rival", meaning, lead, max(LEAST_LEAD + extra, LEAD_SHARE * strength)))
+        meaning = "Agreement without the three best-matched straight lines, which an affine could fit anywhere"
+        checks.append(_at_least("variety", meaning, best.remainder, LEAST_REMAINDER))
     return checks
 
 
@@ -91,7 +95,7 @@ def reason_for(checks: Sequence[Check], job: Job) -> str | None:
         return None
     if failed == "regions" and len(job.options.models) == 1:
         return f"A {job.options.models[0]} model cannot fit all parts of the scene. Leave out --model."
-    return f"{_REASONS[failed]} {_remedy(job)}" if failed in ("evidence", "rival") else _REASONS[failed]
+    return f"{_REASONS[failed]} {_remedy(job)}" if failed in ("evidence", "rival", "variety") else _REASONS[failed]
 
 
 def _remedy(job: Job) -> str:

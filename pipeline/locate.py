@@ -26,7 +26,8 @@ USUAL = Search(shift=120.0, turn_deg=10.5, scale=0.055)  # 100 px, 10 degrees an
 ANYWHERE = Search(scale=0.115, mirror=True)  # a stated pixel size is good to 10 %
 QUICK_SCORE = 14.0  # standard deviations; chance reaches about 10
 QUICK_DRIFT_PX = 8.0  # at the corners; a pose that turns or scales by more may have slipped on a regular grid
-FINEST_PX = 3.0  # the pose's last grid, in multilooked pixels; what is finer is left to the solver
+FINEST_PX = (2.0, 3.0)  # the pose's last grid, in multilooked pixels; what is finer is left to the solver
+FINEST_CELLS = 110  # a small view takes the finer one, to tell a road from its two edges with so few lines
 SIMPLIFY_PX = 0.4  # the map is straightened by less than the image could show
 WARP_MARGIN_PX = 64  # the map is kept this far around a posed view
 WIDEST_SEARCH = 24  # sides of the view; the vote's time grows with the square of this
@@ -173,7 +174,7 @@ def _locate_near(
     pivot: Array | None = None,
 ) -> list[Candidate]:
     lines = view.lines._replace(segments=guess(view.lines.segments))
-    poses = propose_poses(lines, Lines.plain(map_lines.segments), search, FINEST_PX * view.looks, pivot)
+    poses = propose_poses(lines, Lines.plain(map_lines.segments), search, _finest_px(view), pivot)
     return [
         Candidate(georeferencing, Transform("affine", matrix @ _square(guess.matrix)), score, kinds, map_lines)
         for matrix, score, kinds in poses
@@ -195,13 +196,17 @@ def _locate_anywhere(view: View, maps: Maps, spacing_m: tuple[float, float]) -> 
     model = Lines.plain(maps.lines(grid, box, SIMPLIFY_PX * view.looks).segments)
     lines = view.lines._replace(segments=view.lines.segments * stretch)
     centre, candidates = _corners(view.box).mean(axis=0), []
-    for matrix, score, kinds in propose_poses(lines, model, ANYWHERE, FINEST_PX * view.looks):
+    for matrix, score, kinds in propose_poses(lines, model, ANYWHERE, _finest_px(view)):
         left, scales, right = np.linalg.svd(matrix[:, :2])
         pose, linear = matrix * [*stretch, 1], left @ right * math.sqrt(scales.prod()) * stretch
         placing = _square(np.column_stack([linear, pose @ [*centre, 1] - linear @ centre]))
         rest = Transform("affine", np.linalg.solve(placing, _square(pose))[:2])
         candidates.append(Candidate(Georeferencing(grid.crs, grid.matrix @ placing), rest, score, kinds))
     return candidates
+
+
+def _finest_px(view: View) -> float:
+    return float(np.clip(math.sqrt(view.valid.sum()) / FINEST_CELLS, *FINEST_PX)) * view.looks
 
 
 def _square(matrix: Array) -> Array:

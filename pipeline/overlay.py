@@ -13,9 +13,11 @@ from sar2map.pipeline.transform import Transform
 from sar2map.solvers.compute import Array
 from sar2map.solvers.fields import Lines
 from sar2map.solvers.pose import propose_poses
-from sar2map.solvers.segments import midpoints, subdivide
+from sar2map.solvers.segments import midpoints, normals, subdivide
 from sar2map.solvers.vote import Search
 
+FREE_LINES = 3  # an affine can lay any three straight lines on any others, however long, so they prove nothing
+IN_LINE_PX = 2.0
 LARGE_PART = 0.15  # of the map; a smaller part that shows nothing is taken to be out of date
 FAR_PX = 100.0  # how far such a part is searched for
 CLEAR_POSE, CLEAR_RATIO = 14.0, 2.0  # the score of a pose that cannot be chance, and its ratio to the other poses
@@ -47,6 +49,16 @@ class Overlay:
 
     def weigh(self, transform: Transform) -> Evidence:
         return self._witness.weigh(self.pieces(transform).in_view)
+
+    def weigh_remainder(self, transform: Transform, support: Array) -> Evidence:
+        """The evidence without the best-matched straight lines. `support` is the matched weight on each map line."""
+        pieces, segments, support = self.pieces(transform), self.map_lines.segments, support.copy()
+        kept, across = np.ones(len(segments), bool), normals(segments)
+        for _ in range(FREE_LINES):
+            best = support.argmax()
+            in_line = (np.abs((segments - segments[best, 0]) @ across[best]) < IN_LINE_PX * self.view.looks).all(axis=1)
+            kept[in_line], support[in_line] = False, 0
+        return self._witness.weigh(pieces.in_view[kept[pieces.parents]])
 
     def astray(self, transform: Transform, evidence: Evidence) -> Array:
         """The regions that do not show the map, if together they clearly match it somewhere else."""

@@ -37,6 +37,7 @@ class Patch:
     ties: Ties  # of the solver's matches
     fit: Fit
     evidence: Evidence
+    remainder: float  # the strength of the evidence without its best few straight lines
     misplaced: Array  # the regions of the evidence that fit clearly better somewhere else
     valid_px: int  # the view's area with data, in the scene's pixels
 
@@ -88,12 +89,24 @@ def _study(view: View, candidate: Candidate, job: Job, models: Sequence[str]) ->
         fit = refine(fit, measured)
     with job.timing("judge"):
         evidence = overlay.weigh(fit.transform)
-        misplaced = evidence.contradicted
+        support = np.bincount(
+            alignment.labels[alignment.labels != NULL], alignment.ties.weights, len(overlay.map_lines.segments)
+        )
+        remainder, misplaced = overlay.weigh_remainder(fit.transform, support).strength, evidence.contradicted
         if evidence.strength > DOUBTFUL:  # a weaker fit shows too little anywhere to tell a silent part from the rest
             misplaced = misplaced | overlay.astray(fit.transform, evidence)
     matches, valid_px = _matches(overlay, alignment), int(view.valid.sum()) * view.looks**2
     return Patch(
-        view.box, view.looks, candidate.georeferencing, matches, alignment.ties, fit, evidence, misplaced, valid_px
+        view.box,
+        view.looks,
+        candidate.georeferencing,
+        matches,
+        alignment.ties,
+        fit,
+        evidence,
+        remainder,
+        misplaced,
+        valid_px,
     )
 
 

@@ -217,3 +217,13 @@ def test_a_near_regular_grid_beyond_the_search_is_never_placed_some_fields_off(t
     scene, _ = with_pixels(simulation, tmp_path, (1 + 4 * hedges) * speckle(rng, (512, 512), 4))
     result = sar2map.register(scene, lines_on(simulation, sides + 0.5))
     assert result.status == "refused" or rms_px(simulation, result) < 1
+
+
+def test_a_few_long_straight_lines_do_not_make_a_match(tmp_path):
+    simulation, rng = simulate(7, (640, 640)), np.random.default_rng(0)
+    roads = np.array([[[90, 0], [120, 640]], [[0, 500], [640, 540]], [[330, 0], [640, 400]]], float)
+    drawn = rasterize(shapely.buffer(shapely.linestrings(roads), 1), (640, 640), transform=rasterio.Affine.identity())
+    scene, _ = with_pixels(simulation, tmp_path, (1 - 0.9 * drawn) * speckle(rng, (640, 640), 4))
+    elsewhere = rng.uniform(0, 640, (30, 1, 2)) + rng.normal(0, 8, (30, 2, 2))
+    result = sar2map.register(scene, lines_on(simulation, np.concatenate([roads, elsewhere])))
+    assert [check.name for check in result.checks if not check.passed] == ["variety"]
