@@ -15,11 +15,11 @@ from sar2map.solvers.hierarchy import Hierarchy
 from sar2map.solvers.nearest import match_nearest
 from sar2map.solvers.pairs import rigid_pose
 from sar2map.solvers.pose import propose_poses
-from sar2map.solvers.problem import NULL, Problem, Solver
+from sar2map.solvers.problem import NULL, TWIST, Problem, Solver
 from sar2map.solvers.relaxation.solver import match_relaxation
 from sar2map.solvers.relaxation.topological import TopologicalLevels
 from sar2map.solvers.rescore import Rescorer
-from sar2map.solvers.segments import normals
+from sar2map.solvers.segments import lengths, normals
 from sar2map.solvers.vote import Search, Spread
 
 REACH_PX = 24.0  # the largest warp that `match_segments` follows
@@ -67,14 +67,14 @@ def pose_problem(data: Array, model: Array) -> tuple[Problem, Array]:
 
 
 def _noise_px(problem: Problem) -> float:
-    """How noisy the ends are, from each line's twist against its nearest model line, which no warp changes much."""
+    """How noisy the ends are, from each line's twist against its nearest model line."""
     labels = match_nearest(replace(problem, reach_px=REACH_PX / 3, noise_px=NOISES_PX[-1]))
     data, model = problem.data.lines[labels != NULL], problem.model.lines[labels[labels != NULL]]
     twists = ((data[:, 1] - data[:, 0]) * normals(model)).sum(axis=1)
-    deviations = math.sqrt(2) * np.array(NOISES_PX)[:, None]
+    deviations = np.hypot(math.sqrt(2) * np.array(NOISES_PX)[:, None], TWIST * lengths(data))  # a warp twists too
     true = np.exp(-((twists / deviations) ** 2) / 2) / (math.sqrt(2 * math.pi) * deviations)
     shares = np.array([0.3, 0.6, 0.9])[:, None, None]  # of true lines; clutter's twist is about flat
-    support = np.log(shares * true + (1 - shares) / (6 * deviations[-1])).sum(axis=2).max(axis=0)
+    support = np.log(shares * true + (1 - shares) / (10 * NOISES_PX[-1])).sum(axis=2).max(axis=0)
     return NOISES_PX[int(np.argmax(support - NOISE_DOUBT * np.arange(len(NOISES_PX))))]
 
 

@@ -7,7 +7,10 @@ from sar2map.solvers.frameville.models import ModelBase, offset
 # Places in a seven-segment display, as (x, y, heading) from the upper left stick. Sticks are 2 long.
 ROLES = {"upper": (0, 0, 0), "lower": (0, -2, 0), "middle": (1, -1, np.pi / 2), "bottom": (1, -3, np.pi / 2)}
 SHAPES = {"T": ("upper", "lower", "middle"), "L": ("upper", "lower", "bottom")}
-T_AND_L = ModelBase({shape: {role: offset(*ROLES[role]) for role in roles} for shape, roles in SHAPES.items()})
+TOLERANCE = (0.5, 0.5, 0.5)  # at 1, the objective itself prefers a shape with one stick a whole place out to no shape
+T_AND_L = ModelBase(
+    {shape: {role: offset(*ROLES[role], tolerance=TOLERANCE) for role in roles} for shape, roles in SHAPES.items()}
+)
 
 # Figure 2. A frame is (x, y, heading), and a jet's wing is swept back.
 PLANES = ModelBase(
