@@ -1,8 +1,13 @@
 """The package's own exceptions. A scene that cannot be placed is not one of them: it is a refused result."""
 
+from sar2map.pipeline.credentials import public
+
 
 class Sar2MapError(Exception):
-    """Its message gives the cause and the remedy."""
+    """Its message gives the cause and the remedy, and holds no credential."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(public(message))
 
 
 class InputError(Sar2MapError):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +11,10 @@ from sar2map.pipeline.errors import InputError
 from sar2map.pipeline.transform import MODELS
 from sar2map.solvers.matching import SOLVERS
 from sar2map.solvers.problem import Solver
+
+PIXEL_M = (0.001, 10_000.0)  # from a laboratory's radar to a scatterometer
+MOST_OBLONG = 20.0  # a Sentinel-1 SLC's pixel is 6 times as long as it is wide; a search's memory grows with this
+RADIUS_M = (0.0, 1_000_000.0)  # a scene that is farther off is found by ignoring its georeferencing
 
 
 @dataclass(frozen=True)
@@ -29,8 +32,13 @@ class Options:
     ) -> Options:
         if model != "auto" and model not in MODELS:
             raise InputError(f"There is no model called {model}: choose auto or one of {', '.join(MODELS)}.")
-        spacing = _metres(pixel_size, 2, "The pixel size must be one or two positive numbers of metres")
-        radius = _metres(search_radius, 1, "The search radius must be a positive number of metres")
+        spacing = _metres(pixel_size, 2, PIXEL_M, "The pixel size must be one or two positive numbers of metres")
+        radius = _metres(search_radius, 1, RADIUS_M, "The search radius must be a positive number of metres")
+        if spacing and max(spacing) > MOST_OBLONG * min(spacing):
+            raise InputError(
+                f"A pixel of {spacing[0]:g} by {spacing[1]:g} m is over the limit of {MOST_OBLONG:g} times as long as "
+                "it is wide: check --pixel-size, or multilook the scene."
+            )
         return cls(
             choose_solver(solver),
             getattr(solver, "__name__", "custom") if callable(solver) else solver,
@@ -47,13 +55,13 @@ def choose_solver(solver: str | Solver) -> Solver:
     return solver if callable(solver) else SOLVERS[solver]
 
 
-def _metres(value: Any, most: int, rule: str) -> list[float]:
+def _metres(value: Any, most: int, limits: tuple[float, float], rule: str) -> list[float]:
     if value is None:
         return []
     try:
         numbers: list[float] = np.asarray(value, float).ravel().tolist()
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         numbers = []
-    if not 1 <= len(numbers) <= most or not all(0 < number < math.inf for number in numbers):
-        raise InputError(f"{rule}, not {value}.")
+    if not 1 <= len(numbers) <= most or not all(n > 0 and limits[0] <= n <= limits[1] for n in numbers):
+        raise InputError(f"{rule}, within the limits of {limits[0]:g} and {limits[1]:,.0f}, not {value}.")
     return numbers

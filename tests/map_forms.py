@@ -138,6 +138,21 @@ def geoparquet(folder):
 
 
 @form
+def folder_with_geoparquet_a_table_and_macos_litter(folder):
+    geoparquet(folder)
+    pandas.DataFrame({"yield": [1]}).to_parquet(folder / "harvest.parquet")
+    (folder / "._roads.shp").write_bytes(b"\0\5\26\7" + bytes(4092))
+    return folder
+
+
+@form
+def geoparquet_in_a_zip(folder):
+    (folder / "maps").mkdir()
+    folder_with_geoparquet_a_table_and_macos_litter(folder / "maps")
+    return Path(shutil.make_archive(folder / "download", "zip", folder, "maps"))
+
+
+@form
 def geodataframe(folder):
     return MAP.set_index("name").rename_geometry("shape")
 

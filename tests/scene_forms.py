@@ -287,6 +287,19 @@ def unflagged_9999_border(folder):
 
 
 @form
+def unflagged_fill_far_above_in_one_corner(folder):
+    corner = np.indices((SIDE, SIDE)).sum(axis=0) < 150
+    return Stored(write(folder / "scene.tif", np.where(corner, np.float32(2**31), decibels())), "db", empty=corner)
+
+
+@form
+def unflagged_fills_above_and_below(folder):
+    sums = np.indices((SIDE, SIDE)).sum(axis=0)
+    image = np.select([sums < 150, sums > 650], [np.float32(9.97e36), np.float32(-9999)], SIM.image)
+    return Stored(write(folder / "scene.tif", image), empty=(sums < 150) | (sums > 650))
+
+
+@form
 def flagged_border(folder):
     return bordered(folder, counts(), 65535, "amplitude", nodata=65535)
 

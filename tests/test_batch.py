@@ -22,8 +22,8 @@ from distributed import Client
 import sar2map
 from sar2map.data import simulate
 from sar2map.workflows import batch as batch_module
+from sar2map.workflows.batch_task import SceneTask, absolute
 from sar2map.workflows.cli import main
-from sar2map.workflows.job import absolute
 from sar2map.workflows.tables import write_csv
 
 SCENE = simulate(11, (400, 400), shift_px=(15, -9))
@@ -190,3 +190,77 @@ def test_ctrl_c_stops_a_batch_without_a_traceback(pair, tmp_path):
         rest = process.stderr.read()
     assert process.returncode == 130 and "Traceback" not in rest and rest.endswith("sar2map: interrupted.\n")
     assert 0 < len(records(tmp_path / "out")) < 30
+
+
+def test_a_rerun_does_again_the_scenes_whose_inputs_have_changed(pair, tmp_path):
+    scenes, out, map_ = namesakes(pair[0], tmp_path, 3), tmp_path / "out", shutil.copy(pair[1], tmp_path)
+
+    def batch():
+        before = records(out)
+        summary = sar2map.batch(scenes, map_, out, outputs="", workers=1)
+        paths = [out / name / "result.json" for name in summary.folder]
+        return summary.status.tolist(), [records(out)[path] != before.get(path) for path in paths]
+
+    batch()
+    shutil.copy(simulate(12, (400, 400)).write(tmp_path / "foreign")[0], scenes[0])
+    shutil.copy(pair[0], scenes[1])
+    scenes[2].unlink()
+    assert batch() == (["refused", "registered", "registered"], [True, False, False])
+    del scenes[::2]
+    fields = geopandas.read_file(map_)
+    fields.set_geometry(fields.translate(30)).to_file(map_, layer=geopandas.list_layers(map_).name[0])
+    assert batch() == (["registered"], [True])
+
+
+def test_a_failed_overwrite_leaves_the_earlier_result_and_its_stamp(pair, tmp_path, monkeypatch):
+    def register(run):
+        task = SceneTask(str(pair[0]), [str(pair[1])], [], tmp_path, {}, writing, True, run)
+        return task._register()["status"], task.folder
+
+    def fill_disk(*_):
+        raise OSError("No space left on device")
+
+    writing = {"outputs": ["points"], "crs": None, "resolution": None, "like": None}
+    status, folder = register("first")
+    before = {path.name: path.read_bytes() for path in folder.iterdir()}
+    monkeypatch.setattr("sar2map.workflows.result.write_record", fill_disk)
+    with pytest.raises(sar2map.OutputError, match="No space"):
+        register("second")
+    assert status == "registered" and len(before) == 3
+    assert {path.name: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_a_scene_that_kills_its_worker_does_not_fail_the_one_behind_it(pair, tmp_path, monkeypatch):
+    """The worker is also slower to restart than Dask will wait for."""
+
+    def work(task):
+        time.sleep(0.2)
+        return os._exit(1) if "day0" in task.scene else {"scene": task.scene, "status": "refused", "reason": "Sound."}
+
+    monkeypatch.setattr(SceneTask, "work", work)
+    settings = {
+        "scheduler.allowed-failures": 0,
+        "scheduler.worker-saturation": "inf",
+        "deploy.lost-worker-timeout": "1ms",
+    }
+    with dask.config.set({f"distributed.{key}": value for key, value in settings.items()}):
+        summary = sar2map.batch(namesakes(pair[0], tmp_path, 3), pair[1], tmp_path / "out", workers=1)
+    assert summary.status.tolist() == ["failed", "refused", "refused"] and "died" in summary.reason[0]
+
+
+def test_a_batch_ends_when_its_cluster_has_lost_every_worker(pair, cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr(batch_module, "WORKERLESS_S", 0.5)
+    scenes = namesakes(pair[0], tmp_path, 3)
+    summary = sar2map.batch(scenes, pair[1], tmp_path / "out", scheduler=cluster[0], solver=lambda problem: os._exit(1))
+    assert summary.reason.str.contains("lost its last worker").all() and (tmp_path / "out/summary.csv").exists()
+
+
+def test_local_workers_are_no_more_than_a_containers_quota(pair, tmp_path, monkeypatch):
+    def start(scheduler, workers):
+        raise sar2map.OutputError(f"{workers} workers")
+
+    monkeypatch.setenv("SAR2MAP_THREADS", "64")
+    monkeypatch.setattr(batch_module, "cpu_count", lambda: 3)
+    monkeypatch.setattr(batch_module, "_client", start)
+    with pytest.raises(sar2map.OutputError, match=r"^3 workers"):
+        sar2map.batch(namesakes(pair[0], tmp_path, 5), pair[1], tmp_path / "out")

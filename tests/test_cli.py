@@ -188,3 +188,15 @@ def test_compiling_is_announced_once_and_only_when_it_happens():
     with when_compiling(lambda: notices.append("second")):
         assert double(2) == 4
     assert notices == ["first"]
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["--search-radius 1e300", "--search-radius 2e6", "--pixel-size 0.01,10000", "--pixel-size 1e-300",
+     "--pixel-size 1e300", "--resolution 0.02"],
+)  # fmt: skip
+def test_an_absurd_number_is_refused_at_a_stated_limit_before_any_search(words, tmp_path, monkeypatch, capsys):
+    scene, map_ = simulate(1, (256, 256)).write(tmp_path)
+    monkeypatch.setattr("sar2map.workflows.register.open_maps", pytest.fail)
+    assert cli.main(["register", str(scene), str(map_), "-o", str(tmp_path / "out"), *words.split()]) == 2
+    assert "limit" in capsys.readouterr().err

@@ -1,7 +1,6 @@
 """registered.tif and the control points, read back by GDAL's own programs."""
 
 import zipfile
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -29,9 +28,10 @@ from known_results import (
 )
 from rio_cogeo import cog_validate
 
-from sar2map import InputError
+from sar2map import InputError, Result, apply
 from sar2map.pipeline.export import resample
 from sar2map.pipeline.export.placement import Placement, affine_mapping
+from sar2map.pipeline.read.scene import open_scene
 from sar2map.pipeline.transform import Transform
 
 FORMS = ("utm", "rotated", "degrees", "antimeridian", "gcps", "bent", "none")
@@ -72,7 +72,7 @@ def test_a_shifted_grid_stays_exactly_north_up(tmp_path):
     assert (west, north, width, height) == pytest.approx((420_072.5, 5_400_045, 10, -10), abs=1e-6)
 
 
-@pytest.mark.parametrize("form", ["utm", "rotated", "gcps", "none"])
+@pytest.mark.parametrize("form", ["utm", "rotated", "turned", "gcps", "none"])
 def test_qgis_points_are_in_the_frame_that_qgis_expects(tmp_path, form):
     result = known_result(tmp_path, WARP, form)
     crs, header, *rows = result.write(tmp_path / "out", outputs="points")["points"].read_text().splitlines()
@@ -80,9 +80,12 @@ def test_qgis_points_are_in_the_frame_that_qgis_expects(tmp_path, form):
     assert header == "mapX,mapY,sourceX,sourceY,enable,dX,dY,residual"
     table = np.array([row.split(",") for row in rows], float)
     with opened(tmp_path / "scene.tif") as scene:
-        pixels = (
-            table[:, 2:4] * [1, -1] if form in ("gcps", "none") else affine_mapping(~scene.transform)(table[:, 2:4])
-        )
+        left, across, _, top, _, down = scene.transform.to_gdal()  # QGIS 3 ignores the rotation terms
+    pixels = (
+        table[:, 2:4] * [1, -1]
+        if form in ("gcps", "none", "turned")
+        else (table[:, 2:4] - [left, top]) / [across, down]
+    )
     assert (table[:, 4] == 1).all()
     gcps = [word for row in np.hstack([pixels, table[:, :2]]).tolist() for word in ("-gcp", *row)]
     probes = "".join(f"{col} {row}\n" for col, row in PROBES)
@@ -176,7 +179,8 @@ def test_a_zipped_stack_of_unlike_types_loses_nothing(tmp_path, transform):
         for name in ("a.tif", "b.tif", "stack.vrt"):
             archive.write(tmp_path / name, name)
     result = known_result(tmp_path, transform)
-    result = replace(result, sources=replace(result.sources, scene=f"zip://{tmp_path}/all.zip!stack.vrt"))
+    with open_scene(f"zip://{tmp_path}/all.zip!stack.vrt", band=1) as scene:
+        result = Result.of(result.registration, scene, result.open_maps)
     with opened(raster(result, tmp_path)) as file:
         assert set(file.read(2, masked=True).compressed()) == {300.25}
 
@@ -232,8 +236,12 @@ def test_tiles_leave_no_seams(tmp_path, monkeypatch, resolution):
         ({"resolution": -1}, "positive"),
         ({"resolution": float("nan")}, "positive"),
         ({"resolution": 1e-4}, "metre"),
+        ({"resolution": 0.028}, "limits .* 1,000,000,000 in all"),
+        ({"resolution": 1e-300}, "limits"),
+        ({"resolution": 1e300}, "limits"),
+        ({"like": "huge.vrt"}, "limits.*--like"),
         ({"crs": "EPSG:4326", "resolution": 10}, "degree"),
-        ({"like": "missing.tif"}, "Cannot open"),
+        ({"like": "missing.tif"}, "cannot be read"),
         ({"like": "plain.tif"}, "no CRS"),
         ({"like": "far.tif"}, "does not overlap"),
         ({"like": "far.tif", "crs": CRS}, "leave out"),
@@ -242,6 +250,10 @@ def test_tiles_leave_no_seams(tmp_path, monkeypatch, resolution):
 def test_a_bad_grid_is_explained_and_loses_nothing(tmp_path, monkeypatch, grid, words):
     monkeypatch.chdir(tmp_path)
     write_raster("plain.tif", speckle())
+    (tmp_path / "huge.vrt").write_text(
+        f'<VRTDataset rasterXSize="99999" rasterYSize="99999"><SRS>{CRS}</SRS><VRTRasterBand dataType="Byte" band="1"/>'
+        "<GeoTransform>420000, 1, 0, 5400000, 0, -1</GeoTransform></VRTDataset>"
+    )
     write_raster("far.tif", speckle(), crs=CRS, transform=Affine(10, 0, 0, *AFFINE[3:6]))
     result = known_result(tmp_path)
     before = raster(result, tmp_path).read_bytes()
@@ -267,3 +279,40 @@ def test_any_geotransform_is_recognised(angle, pixel, oblong, mirror):
     found = Placement((25_000, 16_000), None, affine_mapping(affine), None, False, "").affine()
     corners = np.array([[0, 0], [25_000, 16_000]])
     assert affine_mapping(~affine)(affine_mapping(found)(corners)) == pytest.approx(corners, abs=1e-3)
+
+
+@pytest.mark.parametrize("output", ["vrt", "raster"])
+def test_control_points_keep_their_heights(tmp_path, output):
+    result, gcps = known_result(tmp_path, SHIFT, "gcps"), placed("gcps")["gcps"]
+    for gcp in gcps:
+        gcp.z = 500 + 2 * gcp.col - gcp.row
+    with opened(tmp_path / "scene.tif", "r+") as scene:
+        scene.gcps = gcps, scene.gcps[1]
+    with opened(result.write(tmp_path / "out", outputs=output)[output]) as file:
+        written = file.gcps[0]
+    assert len(written) >= 25
+    assert [gcp.z for gcp in written] == pytest.approx([500 + 2 * gcp.col - gcp.row for gcp in written], abs=0.01)
+
+
+def side_band(kind):
+    rows, cols = np.indices(SIZE[::-1])
+    noise = np.random.default_rng(5).uniform(-np.pi, np.pi, rows.shape)
+    fringes = (0.21 * cols + 0.013 * rows) % (2 * np.pi)
+    return {"noise": noise, "degrees": np.degrees(noise), "fringes": fringes, "mask": (cols // 9 % 3) * 2}[kind]
+
+
+@pytest.mark.parametrize("kind", ["noise", "degrees", "fringes", "mask"])
+def test_a_phase_or_a_mask_beside_the_radar_band_is_never_averaged(tmp_path, kind):
+    bands = np.stack([speckle(), side_band(kind)]).astype(np.float32)
+    with opened(raster(known_result(tmp_path, WARP, bands=bands), tmp_path)) as file:
+        power, side = (band.compressed() for band in file.read(masked=True))
+    assert side.size > 60_000 and np.isin(side, bands[1]).all()
+    assert np.isin(power, bands[0]).mean() < 0.5
+
+
+@pytest.mark.parametrize("kind", ["noise", "fringes"])
+def test_a_phase_in_a_file_of_its_own_is_never_averaged(tmp_path, kind):
+    phase = side_band(kind).astype(np.float32)
+    source = write_raster(tmp_path / "other.tif", phase, **placed("utm"))
+    with opened(apply(known_result(tmp_path, WARP), source, tmp_path / "new.tif")) as file:
+        assert np.isin(file.read(1, masked=True).compressed(), phase).all()

@@ -276,6 +276,13 @@ def test_a_truncated_map_is_named(name, kept, tmp_path):
 
 def test_what_is_no_map_is_named(tmp_path, monkeypatch):
     save(tmp_path / "lone.shp", outlines()).with_suffix(".shx").unlink()
+    way = {"type": "way", "id": 1, "geometry": [{"lat": 48.0, "lon": 2.0}, {"lat": 48.1, "lon": 2.0}]}
+    (tmp_path / "export.json").write_text(json.dumps({"version": 0.6, "elements": [way]}, indent=2))
+    (tmp_path / "export.osm").write_text(
+        '<?xml version="1.0"?>\n<osm version="0.6" generator="Overpass API 0.7"><way id="1">'
+        '<nd ref="1" lat="48" lon="2"/><nd ref="2" lat="48.1" lon="2"/><tag k="highway" v="path"/></way></osm>'
+    )
+    (tmp_path / "streets.graphml").write_text('<?xml version="1.0"?>\n<graphml><graph/></graphml>')
     (tmp_path / "table.csv").write_text("a,b\n1,2\n")
     for maps, words in (
         (tmp_path / "missing.gpkg", "does not exist"),
@@ -283,6 +290,9 @@ def test_what_is_no_map_is_named(tmp_path, monkeypatch):
         (SIM.image, "not a ndarray"),
         (write(tmp_path / "scene.tif", SIM.image), "raster.*scene first"),
         (tmp_path / "lone.shp", r"\.shx"),
+        (tmp_path / "export.json", "Overpass answer.*osmtogeojson"),
+        (tmp_path / "export.osm", "Overpass answer"),
+        (tmp_path / "streets.graphml", "GraphML.*convert"),
         (tmp_path / "table.csv", "no layer with geometry"),
         (save(tmp_path / "points.gpkg", frame_of(MAP.centroid)), "only points"),
         (frame_of(MAP.centroid), "only points"),
@@ -319,3 +329,23 @@ def test_a_stored_map_that_is_gone_or_was_never_a_file_is_named(tmp_path):
     for record, words in ((stored, "does not exist"), (open_maps(MAP).to_json(), "was a GeoDataFrame")):
         with pytest.raises(InputError, match=words):
             Maps.from_json(record)
+
+
+OLD_ELLIPSOID = "+proj=tmerc +lon_0=2 +x_0=100000 +ellps=intl +units=m"
+SHIFTED = OLD_ELLIPSOID + " +towgs84=-87,-98,-121"
+
+
+@pytest.mark.parametrize("file", ["map.shp", "map.gpkg", None])
+def test_an_unknown_datum_on_an_old_ellipsoid_needs_its_shift(file, truth, tmp_path):
+    frame = outlines().to_crs(SHIFTED).set_crs(OLD_ELLIPSOID, allow_override=True)
+    given = save(tmp_path / file, frame) if file else frame
+    with pytest.raises(InputError, match=r"datum.*--map-crs"):
+        open_maps(given).overlaps(SCENE, WHOLE)
+    assert farthest(open_maps(given, map_crs=SHIFTED).lines(SCENE, WHOLE, 0.1).segments, truth) < 0.12
+
+
+def test_an_unknown_datum_needs_no_shift_on_todays_ellipsoid_or_within_itself(truth):
+    modern = open_maps(outlines().to_crs(OLD_ELLIPSOID.replace("intl", "GRS80")))
+    assert farthest(modern.lines(SCENE, WHOLE, 0.1).segments, truth) < 0.12
+    own = open_maps(outlines().to_crs(SHIFTED).set_crs(OLD_ELLIPSOID, allow_override=True))
+    assert length(own, *own.grid(10)) > length(modern)

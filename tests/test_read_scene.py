@@ -4,6 +4,7 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import product_forms  # noqa: F401 (adds to FORMS)
 import pyproj
 import pytest
 import rasterio

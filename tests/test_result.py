@@ -51,7 +51,7 @@ def test_the_record_is_strict_json_and_reopens_whole(tmp_path, transform, form):
     result.write(tmp_path / "out")
     assert set(contents(tmp_path / "out")) == EVERYTHING
     stored = json.loads((tmp_path / "out/result.json").read_text(), parse_constant=pytest.fail)
-    assert (stored["status"], stored["format_version"]) == ("registered", 1)
+    assert (stored["status"], stored["format_version"]) == ("registered", 2)
     for again in (load(tmp_path / "out"), load(tmp_path / "out/result.json"), pickle.loads(pickle.dumps(result))):
         assert to_map(again, PROBES) == pytest.approx(to_map(result, PROBES), rel=1e-12)
         assert (again.crs, again.checks, again.sources) == (result.crs, result.checks, result.sources)
@@ -75,7 +75,7 @@ def test_version_1_stays_readable():
 @pytest.mark.parametrize(
     ("edit", "words"),
     [
-        (lambda text: text.replace('"format_version": 1', '"format_version": 2'), "upgrade sar2map"),
+        (lambda text: text.replace('"format_version": 1', '"format_version": 3'), "upgrade sar2map"),
         (lambda text: text[: len(text) // 2], "damaged"),
         (lambda text: text.replace('"status": "registered"', '"status": "refused"'), "damaged"),
         (lambda text: text.replace('"matrix"', '"other"'), "damaged"),

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 from sar2map.pipeline.errors import InputError
 from sar2map.pipeline.export.carry import check_overlap, placement_of
-from sar2map.pipeline.export.carry_vectors import carry_vectors, holds_vectors
+from sar2map.pipeline.export.carry_vectors import carry_vectors, chosen_layers, holds_vectors
 from sar2map.pipeline.export.folder import RECORD, PathLike, as_path, check_files, staged_file
-from sar2map.pipeline.export.grid import GridChoice, open_raster
+from sar2map.pipeline.export.grid import GridChoice
 from sar2map.pipeline.export.placement import Placement, lattice
 from sar2map.pipeline.export.raster import write_placed, write_resampled
 from sar2map.pipeline.export.values import Values, holds_classes
-from sar2map.pipeline.read.georeferencing import Georeferencing, read_georeferencing
+from sar2map.pipeline.read.georeferencing import read_georeferencing
+from sar2map.pipeline.read.products import find_raster
 from sar2map.pipeline.read.radiometry import UNITS
-from sar2map.pipeline.read.raster import Raster
+from sar2map.pipeline.read.raster import Raster, band_sources, name_of
 from sar2map.pipeline.read.scene import open_scene
 from sar2map.workflows.result import Result, load
 
@@ -53,7 +55,7 @@ def apply(
     records = [] if isinstance(result, Result) else [result, as_path(result) / RECORD]
     result = result if isinstance(result, Result) else load(result)
     result.placed()
-    scene, stated, target = Placement.of(result.registration), _stated_georeferencing(result), as_path(target)
+    scene, stated, target = Placement.of(result.registration), result.stated_georeferencing, as_path(target)
     choice, inputs = GridChoice.of(crs, resolution, like), [source, like, *records, *result.input_files]
     check_files([target], overwrite, inputs)
     if to_pixels:
@@ -61,17 +63,17 @@ def apply(
     name = _raster_name(source, band)
     if name is None:
         _reject("vectors", units=units, band=band, resolution=resolution, like=like)
-        with staged_file(target) as staged:
-            carry_vectors(source, scene, stated, staged, to_pixels, from_pixels, layer, map_crs, choice.crs)
-            check_files([target.with_name(part.name) for part in staged.parent.iterdir()], overwrite, inputs)
+        layers = chosen_layers(source, layer, many=target.suffix.lower() == ".gpkg")
+        with staged_file(target, overwrite, [*inputs, *(each.file for each in layers)]) as staged:
+            carry_vectors(layers, scene, stated, staged, to_pixels, from_pixels, map_crs, choice.crs)
         return target
-    with open_raster(name) as dataset:
+    with closing(Raster(name)) as raster, raster.borrow() as dataset:
         _reject("a raster", from_pixels=from_pixels, layer=layer, map_crs=map_crs)
         if target.suffix.lower() not in (".tif", ".tiff"):
             raise InputError(f"A raster is written as a GeoTIFF: give a name that ends in .tif, not {target.name}.")
-        check_files([target], overwrite, dataset.files)
+        check_files([target], overwrite, [each for each, _ in band_sources(dataset)])
         values = _values(dataset, units)
-        with staged_file(target) as staged:
+        with staged_file(target, overwrite) as staged:
             if to_pixels:
                 _write_in_pixels(dataset, scene, values, staged)
             else:
@@ -82,22 +84,13 @@ def apply(
 def _raster_name(source: PathLike, band: str | None) -> str | None:
     """None for vectors. A raster comes first, since a product's zip may also hold its footprint."""
     try:
-        raster = Raster(source, band)
+        name, is_part = find_raster(source, band)
     except InputError:
         if holds_vectors(source):
             return None
         raise
-    raster.close()
-    _reject("a single raster, all of whose bands are written", band=None if raster.is_part else band)
-    return raster.path
-
-
-def _stated_georeferencing(result: Result) -> Georeferencing | None:
-    """Where the scene's file says that it lies."""
-    if result.registration.had_georeferencing:
-        return result.registration.georeferencing
-    ignored = result.sources.ignored_georeferencing
-    return ignored and Georeferencing.from_json(ignored)
+    _reject("a single raster, all of whose bands are written", band=None if is_part else band)
+    return name
 
 
 def _reject(subject: str, **options: Any) -> None:
@@ -111,18 +104,20 @@ def _values(dataset: Any, units: str | None) -> Values:
         raise InputError(f"There are no units called {units}: give --units one of {', '.join(VALUE_KINDS)}.")
     if units.lower() == "classes" if units else holds_classes(dataset):
         return Values.of_classes(dataset)
-    with open_scene(dataset.name, units=units) as opened:
+    with open_scene(dataset, units=units) as opened:
         return Values.of_scene(dataset, opened.detected)
 
 
 def _write_in_pixels(dataset: Any, scene: Placement, values: Values, path: Path) -> None:
     own = read_georeferencing(dataset)[0]
     if own is None:
-        raise InputError(f"{dataset.name} has no georeferencing: --to-pixels needs a map that lies where it belongs.")
+        raise InputError(
+            f"{name_of(dataset)} has no georeferencing: --to-pixels needs a map that lies where it belongs."
+        )
     across = scene.from_crs(own.crs)
 
     def to_source(pixels: Any) -> Any:
         return own.to_pixels(across.backward(scene.to_map(pixels)))
 
-    check_overlap(to_source(lattice(scene.size, 9)), (dataset.width, dataset.height), dataset.name)
+    check_overlap(to_source(lattice(scene.size, 9)), (dataset.width, dataset.height), name_of(dataset))
     write_resampled(dataset, to_source, scene.size, None, values, path, {})

@@ -7,6 +7,8 @@ import math
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from sar2map.pipeline.credentials import public
+
 EXIT_BAD_INPUT = 2
 EPILOG = "Exit status: 0 done, 2 bad input, 3 a scene was refused."
 # The library defines and checks these names; they are repeated here for the help alone.
@@ -21,7 +23,7 @@ Parser = argparse.ArgumentParser
 
 class _Parser(Parser):
     def error(self, message: str) -> NoReturn:
-        self.exit(EXIT_BAD_INPUT, f"{self.prog}: error: {message}. See '{self.prog} --help'.\n")
+        self.exit(EXIT_BAD_INPUT, f"{self.prog}: error: {public(message)}. See '{self.prog} --help'.\n")
 
 
 class _Version(argparse.Action):

@@ -5,29 +5,37 @@ from __future__ import annotations
 import functools
 import inspect
 import logging
+import queue
+import time
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+import dask
 import geopandas
-from distributed import Client, KilledWorker, LocalCluster, as_completed
+from dask.system import cpu_count
+from distributed import Client, KilledWorker, LocalCluster
 
 import sar2map
 from sar2map.pipeline.errors import InputError, OutputError
+from sar2map.pipeline.export.fingerprint import map_fingerprints
 from sar2map.pipeline.export.folder import DEFAULT_OUTPUTS, PathLike, as_path, check_files, chosen_outputs, staged_file
 from sar2map.pipeline.export.grid import GridChoice
 from sar2map.pipeline.options import Options
 from sar2map.pipeline.read.maps import open_maps
 from sar2map.solvers.compute import thread_count
-from sar2map.workflows.job import COLUMNS, COMPILING_TOPIC, Job, Row, absolute
+from sar2map.workflows.batch_task import COLUMNS, COMPILING_TOPIC, Row, SceneTask, absolute
 from sar2map.workflows.progress import COMPILING, starting_workers
 from sar2map.workflows.tables import write_csv
 
 SUMMARY, FOOTPRINTS = "summary.csv", "footprints.gpkg"
 LOOPBACK = "127.0.0.1"
 CONNECT_S = 10  # a scheduler that is up answers at once
+WORKERLESS_S = 60  # a worker that is being replaced joins within seconds
+POLL_S = 1
+KILLED = "Every worker that took this scene died. It may need more memory than they have."
 
 logger = logging.getLogger(__name__)
 
@@ -64,20 +72,20 @@ def batch(
     # What would fail every scene alike is raised before any work.
     check_files([folder / SUMMARY, folder / FOOTPRINTS], overwrite or _is_summary(folder / SUMMARY), [*scenes, *maps])
     GridChoice.of(crs, resolution, like)
-    open_maps(maps, options.get("layer"), options.get("where"), options.get("map_crs"))
+    marks = map_fingerprints(open_maps(maps, options["layer"], options["where"], options["map_crs"]))
     run = uuid.uuid4().hex
-    jobs = [Job(scene, maps, folder, options, writing, overwrite, run) for scene in scenes]
+    tasks = [SceneTask(scene, maps, marks, folder, options, writing, overwrite, run) for scene in scenes]
 
-    rows = {job.scene: row for job in jobs if (row := job.earlier_row())}
+    rows = {task.scene: row for task in tasks if (row := task.earlier_row())}
     if rows:
-        logger.info("Skipping %d of %d scenes, which have a result from an earlier run", len(rows), len(jobs))
+        logger.info("Skipping %d of %d scenes, which have a result from an earlier run", len(rows), len(tasks))
     if stale := sum(row["status"] == "failed" for row in rows.values()):
         logger.warning("%d of them were made with other settings: pass --overwrite to replace them.", stale)
-    if waiting := [job for job in jobs if job.scene not in rows]:
-        with _client(scheduler, min(workers or thread_count(), len(waiting))) as client:
-            for job, row in _run(client, waiting):
-                rows[job.scene] = row
-                logger.info("[%d/%d] %s: %s", len(rows), len(jobs), row["scene"], _outcome(row))
+    if waiting := [task for task in tasks if task.scene not in rows]:
+        with _client(scheduler, min(workers or min(thread_count(), cpu_count()), len(waiting))) as client:
+            for task, row in _run(client, waiting):
+                rows[task.scene] = row
+                logger.info("[%d/%d] %s: %s", len(rows), len(tasks), row["scene"], _outcome(row))
     return _write_summary([rows[scene] for scene in scenes], folder)
 
 
@@ -106,6 +114,8 @@ def _is_summary(path: Path) -> bool:
 @contextmanager
 def _client(scheduler: str | None, workers: int) -> Iterator[Client]:
     with ExitStack() as stack:
+        if not scheduler:  # Dask would retire a worker that is slow to restart, and start no other
+            stack.enter_context(dask.config.set({"distributed.deploy.lost-worker-timeout": "3650d"}))
         address = scheduler or stack.enter_context(_local_cluster(workers))
         try:
             client = stack.enter_context(Client(address, timeout=CONNECT_S, set_as_default=False))
@@ -127,24 +137,65 @@ def _local_cluster(workers: int) -> LocalCluster:
     )
 
 
-def _run(client: Client, jobs: list[Job]) -> Iterator[tuple[Job, Row]]:
-    """Dask runs a job again if its worker dies, and gives up on one that kills several."""
-    logger.info("Scenes to register: %d. Workers: %s", len(jobs), len(client.nthreads()) or "waiting for one to join")
+def _run(client: Client, tasks: list[SceneTask]) -> Iterator[tuple[SceneTask, Row]]:
+    """Dask runs a scene again if its worker dies, and gives up after several deaths.
+
+    It counts them against every scene that the worker held, so those that it gives up on together are tried alone.
+    """
+    logger.info("Scenes to register: %d. Workers: %s", len(tasks), len(client.nthreads()) or "waiting for one to join")
     say_once = functools.cache(logger.info)
-    client.subscribe_topic(COMPILING_TOPIC + jobs[0].run, lambda _: say_once(COMPILING))
-    keys = [f"register-{job.run}-{number}" for number, job in enumerate(jobs)]
-    by_key = dict(zip(keys, jobs, strict=True))
-    for future in as_completed(client.map(Job.work, jobs, key=keys), loop=client.loop):
-        job = by_key[future.key]
+    client.subscribe_topic(COMPILING_TOPIC + tasks[0].run, lambda _: say_once(COMPILING))
+    groups, waiting, had_workers = [tasks], {task.scene: task for task in tasks}, bool(client.nthreads())
+    try:
+        for group in groups:
+            suspects = []
+            for task, row in _completed(client, group, had_workers):
+                if row is None:
+                    suspects.append(task)
+                else:
+                    yield waiting.pop(task.scene), row
+            if len(suspects) == 1:
+                yield waiting.pop(suspects[0].scene), suspects[0].failure(KILLED)
+            else:
+                groups += [[task] for task in suspects]
+            had_workers = True
+    except TimeoutError:
+        reason = f"The cluster lost its last worker, and none joined within {WORKERLESS_S} s: run again to resume."
+        yield from ((task, task.failure(reason)) for task in waiting.values())
+
+
+def _completed(client: Client, tasks: list[SceneTask], had_workers: bool) -> Iterator[tuple[SceneTask, Row | None]]:
+    """Each with its row, or None if Dask gave up on it. Raises `TimeoutError` if the workers are gone for good."""
+    keys = [f"register-{uuid.uuid4().hex}" for _ in tasks]
+    by_key, done = dict(zip(keys, tasks, strict=True)), queue.SimpleQueue[Any]()
+    for submitted in client.map(SceneTask.work, tasks, key=keys):
+        submitted.add_done_callback(done.put)
+    seen = time.monotonic()
+    while by_key:
         try:
-            yield job, future.result()
-        except KilledWorker:
-            yield job, job.failure("Every worker that took this scene died. It may need more memory than they have.")
-        except Exception as error:  # the job catches its own errors, so this one is the cluster's
-            raise OutputError(
-                f"The cluster could not run the work ({error!r}): check that its scheduler is up and that its workers "
-                "have this version of sar2map, then run again to resume."
-            ) from error
+            future = done.get(timeout=POLL_S)
+        except queue.Empty:
+            with _cluster_faults():
+                if client.nthreads():
+                    had_workers, seen = True, time.monotonic()
+            if had_workers and time.monotonic() - seen > WORKERLESS_S:
+                raise TimeoutError from None
+            continue
+        had_workers, seen = True, time.monotonic()
+        with _cluster_faults():
+            row = None if isinstance(future.exception(), KilledWorker) else future.result()
+        yield by_key.pop(future.key), row
+
+
+@contextmanager
+def _cluster_faults() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # a scene catches its own errors, so this one is the cluster's
+        raise OutputError(
+            f"The cluster could not run the work ({error!r}): check that its scheduler is up and that its workers "
+            "have this version of sar2map, then run again to resume."
+        ) from error
 
 
 def _outcome(row: Row) -> str:

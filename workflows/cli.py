@@ -65,10 +65,11 @@ def _demo(output: str, overwrite: bool = False) -> int:
 
 
 def _register(scene: str, maps: list[str], output: str, **options: Any) -> int:
-    from sar2map.workflows.result import check_write
+    from sar2map.workflows.result import check_grid, check_write
 
     writing = {name: options.pop(name) for name in WRITING if name in options}
     check_write(output, **writing, inputs=[scene, *maps])
+    check_grid(scene, options, writing)
     result = sar2map.register(scene, maps, **options)
     return _conclude(result, result.write(output, **writing))
 

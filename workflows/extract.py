@@ -22,7 +22,7 @@ from sar2map.solvers.segments import lengths, midpoints
 
 log = logging.getLogger(__name__)
 
-Layer = tuple[str, Array, Columns]  # a name; points (n, 2) or lines (n, 2, 2) in pixels; and columns
+Shapes = tuple[str, Array, Columns]  # a name; points (n, 2) or lines (n, 2, 2) in pixels; and columns
 
 
 def extract(
@@ -49,7 +49,7 @@ def extract(
         lines, kinds = extract_scene(opened)
     log.info("Extracted %d lines", len(lines))
     georeferencing, counts = opened.georeferencing, {}
-    with staged_file(path) as staged:
+    with staged_file(path, overwrite) as staged:
         for name, pixels, columns in _layers(lines, kinds, pyramid=solver == "frameville"):
             xy, crs = (georeferencing.to_map(pixels), georeferencing.crs) if georeferencing else (pixels, None)
             write_shapes(staged, name, xy, crs, columns)
@@ -57,7 +57,7 @@ def extract(
     return counts
 
 
-def _layers(lines: Array, kinds: Array, pyramid: bool) -> Iterator[Layer]:
+def _layers(lines: Array, kinds: Array, pyramid: bool) -> Iterator[Shapes]:
     hierarchy = Hierarchy(lines)
     points, parts = hierarchy.corners
     names = np.array(LINE_KINDS, object)[kinds]
@@ -74,7 +74,7 @@ def _layers(lines: Array, kinds: Array, pyramid: bool) -> Iterator[Layer]:
             yield f"level_{number}", level.lines, {**columns, "length_px": lengths(level.lines)}
 
 
-def _graph(node: str, points: Array, neighbours: Lists) -> Layer:
+def _graph(node: str, points: Array, neighbours: Lists) -> Shapes:
     pairs = np.column_stack([neighbours.owners(), neighbours.items])
     pairs = pairs[pairs[:, 0] < pairs[:, 1]]
     return f"{node}_graph", points[pairs], {f"{node}_a": pairs[:, 0], f"{node}_b": pairs[:, 1]}

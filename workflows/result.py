@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from sar2map.pipeline.errors import InputError
+from sar2map.pipeline.export.fingerprint import lie_alike, map_fingerprints, scene_fingerprint
 from sar2map.pipeline.export.folder import (
     DEFAULT_OUTPUTS,
     OUTPUTS,
@@ -25,7 +26,8 @@ from sar2map.pipeline.export.folder import (
     staged_folder,
 )
 from sar2map.pipeline.export.record import Sources, read_record, write_record
-from sar2map.pipeline.read.files import absolute_name
+from sar2map.pipeline.read.georeferencing import Georeferencing
+from sar2map.pipeline.read.products import find_raster
 from sar2map.pipeline.registration import Accuracy, Check, Registration
 from sar2map.solvers.compute import Array
 
@@ -33,7 +35,6 @@ if TYPE_CHECKING:
     from pyproj import CRS
 
     from sar2map.pipeline.export.grid import GridChoice
-    from sar2map.pipeline.read.georeferencing import Georeferencing
     from sar2map.pipeline.read.maps import Maps
     from sar2map.pipeline.read.scene import Scene
     from sar2map.pipeline.transform import Transform
@@ -53,7 +54,10 @@ class Result:
     def of(cls, registration: Registration, scene: Scene, maps: Maps) -> Result:
         detected = {"scene": scene.detected, "maps": maps.detected}
         ignored = None if registration.had_georeferencing else scene.georeferencing
-        return cls(registration, Sources(scene.path, maps.to_json(), detected, ignored and ignored.to_json()), maps)
+        marks = {"scene": scene_fingerprint(scene), "maps": map_fingerprints(maps)}
+        return cls(
+            registration, Sources(scene.path, maps.to_json(), detected, ignored and ignored.to_json(), marks), maps
+        )
 
     @property
     def status(self) -> str:
@@ -130,7 +134,19 @@ class Result:
         report. `crs` and `resolution` (in that CRS's units), or else `like` (a raster), choose another grid for
         `registered.tif`. With `overwrite`, the whole of an earlier result is replaced.
         """
-        from sar2map.pipeline.export.grid import open_raster
+        return self.write_with({}, folder, overwrite, outputs, crs, resolution, like)
+
+    def write_with(
+        self,
+        companions: dict[str, str],
+        folder: PathLike,
+        overwrite: bool,
+        outputs: str | Iterable[str],
+        crs: Any,
+        resolution: float | None,
+        like: PathLike | None,
+    ) -> dict[str, Path]:
+        """As `write`, with further texts, by file name, that reach the folder with the result or not at all."""
         from sar2map.pipeline.export.outputs import write_outputs
         from sar2map.workflows.report import write_report
 
@@ -139,21 +155,40 @@ class Result:
         log.info("Writing to %s", folder)
         with ExitStack() as stack:
             scene = stack.enter_context(self._open_scene()) if names else None
-            dataset = stack.enter_context(open_raster(scene.path)) if scene else None
+            dataset = stack.enter_context(scene.raster.borrow()) if scene else None
             maps = self._maps() if {"matches", "report"} & set(names) else None
-            check_folder(folder, overwrite, [*self.input_files, *(dataset.files if dataset else []), like])
-            stage = stack.enter_context(staged_folder(folder))
+            check_folder(folder, overwrite, [*self.input_files, like])
+            stage = stack.enter_context(staged_folder(folder, overwrite))
+            for name, text in companions.items():
+                (stage / name).write_text(text, encoding="utf-8")
             notes = {RECORD: "The result, for sar2map apply and load."}
             if scene and self.reason is None:
                 notes |= write_outputs(self.registration, scene, dataset, maps, names, choice, stage)
             if scene and maps and "report" in names:
-                write_report(self.registration, self.sources, scene, maps, notes, stage / OUTPUTS["report"])
+                write_report(self.registration, self.sources.public(), scene, maps, notes, stage / OUTPUTS["report"])
             write_record(self.registration, self.sources, stage / RECORD)
         return {"result": folder / RECORD, **{name: folder / OUTPUTS[name] for name in names}}
 
     @property
     def input_files(self) -> list[str]:
         return [self.sources.scene, *(layer["file"] for layer in self.sources.maps["layers"] if layer["file"])]
+
+    @property
+    def stated_georeferencing(self) -> Georeferencing | None:
+        """Where the scene's file said that it lay."""
+        if self.registration.had_georeferencing:
+            return self.registration.georeferencing
+        ignored = self.sources.ignored_georeferencing
+        return ignored and Georeferencing.from_json(ignored)
+
+    def is_of(self, scene: Scene) -> bool:
+        """Whether this is the scene that was registered, as far as the record can tell."""
+        size, marks, stated = self.registration.size, self.sources.fingerprints, self.stated_georeferencing
+        if (scene.width, scene.height) != size or (marks and marks["scene"] != scene_fingerprint(scene)):
+            return False
+        if stated and scene.georeferencing:
+            return lie_alike(scene.georeferencing, stated, size)
+        return not (stated or (marks and scene.georeferencing))
 
     def placed(self) -> tuple[Georeferencing, Transform]:
         """A pixel lies at `georeferencing.to_map(transform(pixel))`. Raises `InputError` if the scene was refused."""
@@ -174,7 +209,15 @@ class Result:
     def _maps(self) -> Maps:
         from sar2map.pipeline.read.maps import Maps
 
-        return self.open_maps or Maps.from_json(self.sources.maps)
+        if self.open_maps:
+            return self.open_maps
+        maps, marks = Maps.from_json(self.sources.maps), self.sources.fingerprints
+        if marks and marks["maps"] != map_fingerprints(maps):
+            raise InputError(
+                f"The map {', '.join(dict.fromkeys(self.input_files[1:]))} has changed since the scene was registered: "
+                "register it again, or give the map to sar2map.load as maps= to use it as it is."
+            )
+        return maps
 
     @contextmanager
     def _open_scene(self) -> Iterator[Scene]:
@@ -186,11 +229,14 @@ class Result:
                 scene = stack.enter_context(open_scene(self.sources.scene, bands, units, again=True))
             except InputError as error:
                 raise InputError(
-                    f"{error} This result reads its scene again by name: if that has moved, give it to "
-                    "sar2map.load as scene=, and if it is held in memory, keep it open."
+                    f"{error} This result reads its scene again by name: if that has moved or needs a credential, "
+                    "give it to sar2map.load as scene=, and if it is held in memory, keep it open."
                 ) from error
-            if (scene.width, scene.height) != self.registration.size:
-                raise InputError(f"{scene.path} has changed in size since it was registered: register it again.")
+            if not self.is_of(scene):
+                raise InputError(
+                    f"{scene.path} is not the scene that was registered, or has changed since in its pixels or its "
+                    "georeferencing: register it again, or use sar2map apply for another raster of the same scene."
+                )
             yield scene
 
 
@@ -211,6 +257,26 @@ def check_write(
     check_folder(folder, overwrite, [*inputs, like])
 
 
+def check_grid(scene: PathLike, options: dict[str, Any], writing: dict[str, Any]) -> None:
+    """Raise now if the grid would be past the limits on size, for a scene that lies about where it says.
+
+    `options` are the keywords of `register`, and `writing` those of `Result.write`.
+    """
+    from sar2map.pipeline.export.grid import GridChoice
+    from sar2map.pipeline.export.placement import Placement
+    from sar2map.pipeline.read.scene import open_scene
+    from sar2map.pipeline.transform import Transform
+
+    if writing.get("resolution") is None or options.get("ignore_georeferencing"):
+        return
+    with open_scene(scene, options.get("band"), options.get("units")) as opened:
+        if stated := opened.georeferencing:
+            size = opened.width, opened.height
+            GridChoice.of(writing.get("crs"), writing["resolution"]).grid(
+                Placement.of(Registration(None, size, stated, Transform())), None
+            )
+
+
 def load(folder: PathLike, maps: Any = None, *, scene: PathLike | None = None, **selection: Any) -> Result:
     """Reopen a result from its folder, or from its `result.json`.
 
@@ -221,13 +287,14 @@ def load(folder: PathLike, maps: Any = None, *, scene: PathLike | None = None, *
     path = as_path(folder)
     registration, sources = read_record(path if os.path.isfile(path) else path / RECORD)  # noqa: PTH113 (never raises)
     if scene is not None:
-        sources = replace(sources, scene=absolute_name(scene))
+        sources = replace(sources, scene=find_raster(scene)[0])
     if maps is None and selection:
         raise InputError(f"{min(selection)}= has no effect without maps=: give those, or leave it out.")
     if maps is None:
         return Result(registration, sources)
     reopened = _stand_ins(maps, sources.maps["layers"], selection)
-    return Result(registration, replace(sources, maps=reopened.to_json()), reopened)
+    marks = sources.fingerprints and sources.fingerprints | {"maps": map_fingerprints(reopened)}
+    return Result(registration, replace(sources, maps=reopened.to_json(), fingerprints=marks), reopened)
 
 
 def _stand_ins(maps: Any, layers: list[dict[str, Any]], selection: dict[str, Any]) -> Maps:

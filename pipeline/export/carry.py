@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from sar2map.pipeline.credentials import public
 from sar2map.pipeline.errors import InputError
 from sar2map.pipeline.export.placement import EXPORT_TOLERANCE_PX, Mapping, Placement, lattice
 from sar2map.pipeline.export.raster import CORRECTION_TAG
 from sar2map.pipeline.read.crs import operation
 from sar2map.pipeline.read.georeferencing import Georeferencing, read_georeferencing
+from sar2map.pipeline.read.raster import name_of
 from sar2map.solvers.compute import Array
 
 log = logging.getLogger(__name__)
@@ -25,12 +27,14 @@ def placement_of(dataset: Any, scene: Placement, stated: Georeferencing | None) 
     """
     size, own = (dataset.width, dataset.height), read_georeferencing(dataset)[0]
     if own and _is_corrected(dataset, own, scene, stated):
-        raise InputError(f"{dataset.name} already has this correction: give a raster that lies as the original did.")
+        raise InputError(
+            f"{name_of(dataset)} already has this correction: give a raster that lies as the original did."
+        )
     if own and stated:
         there, back = pixel_mappings(own, stated, scene.size)
-        check_overlap(there(lattice(size, 9)), scene.size, dataset.name)
+        check_overlap(there(lattice(size, 9)), scene.size, name_of(dataset))
     else:
-        factors = _scale_factors(size, scene.size, dataset.name)
+        factors = _scale_factors(size, scene.size, name_of(dataset))
         there, back = (lambda pixels: pixels * factors), (lambda pixels: pixels / factors)
     return replace(
         scene,
@@ -87,5 +91,7 @@ def _scale_factors(size: tuple[int, int], scene_size: tuple[int, int], name: str
             "both have georeferencing that relates them: give a raster of the whole scene."
         )
     if size != scene_size:
-        log.warning("Taking each pixel of %s to span %.6g x %.6g of the scene's, from the same corner", name, *factors)
+        log.warning(
+            "Taking each pixel of %s to span %.6g x %.6g of the scene's, from the same corner", public(name), *factors
+        )
     return factors

@@ -8,9 +8,7 @@ from typing import Any
 
 import geopandas
 import numpy as np
-import pyogrio
 import shapely
-from pyogrio.errors import DataLayerError, DataSourceError
 from pyproj import CRS
 
 from sar2map.pipeline.errors import InputError
@@ -20,10 +18,9 @@ from sar2map.pipeline.export.grid import parse_crs
 from sar2map.pipeline.export.placement import Mapping, Placement, near_longitude
 from sar2map.pipeline.export.vectors import free_names, write_frame
 from sar2map.pipeline.read.catalogue import layers_of
-from sar2map.pipeline.read.crs import full_turn, is_on_earth
-from sar2map.pipeline.read.files import quietly
+from sar2map.pipeline.read.crs import check_datum, crs_of, full_turn, stated_crs
 from sar2map.pipeline.read.georeferencing import Georeferencing
-from sar2map.pipeline.read.layers import EVERYWHERE, Source, unreadable
+from sar2map.pipeline.read.layers import EVERYWHERE, Source
 from sar2map.pipeline.read.paths import Bounds
 from sar2map.solvers.compute import Array
 
@@ -42,13 +39,12 @@ def holds_vectors(source: PathLike) -> bool:
 
 
 def carry_vectors(
-    source: PathLike,
+    layers: list[Source],
     scene: Placement,
     stated: Georeferencing | None,
     path: Path,
     to_pixels: bool,
     from_pixels: bool,
-    layer: str | None,
     map_crs: Any,
     crs: CRS | None,
 ) -> None:
@@ -56,21 +52,45 @@ def carry_vectors(
     if path.suffix not in SUFFIXES:  # GDAL would write A.SHP as A.shp
         raise InputError(f"Cannot write vectors as {path.name}: give a name that ends in one of {', '.join(SUFFIXES)}.")
     given, count = None if map_crs is None else parse_crs(map_crs), 0
-    layers = _chosen_layers(source, layer, many=path.suffix.lower() == ".gpkg")
     for each, name in zip(layers, free_names([each.name for each in layers], []), strict=True):
-        own = given or _stated_crs(each)
+        own = given or stated_crs(each.crs)
         if not to_pixels:
             in_pixels = from_pixels or stated is None
-            frame = _corrected(_read_whole(each), None if in_pixels else own, scene, stated, crs, str(source))
+            wanted = _nameable(crs or (None if in_pixels else own) or scene.crs, path, chosen=crs is not None)
+            frame = _corrected(each.frame(), None if in_pixels else own, scene, stated, wanted, str(each))
         elif own:
+            check_datum(own, scene.from_crs(own), each)
             frame = _in_pixels(each.frame(_bounds(scene, own) or EVERYWHERE), own, scene)
         else:
             raise InputError(f"There is no CRS for {each}: set one with --map-crs.")
         _check_format(frame, path)
-        write_frame(path, name, frame.reset_index(drop=True))
+        fid = _id_column(frame, each, path)
+        write_frame(path, name, frame.assign(**{fid: frame.index}) if fid else frame, fid=fid)
         count += len(frame)
     if to_pixels and not count:
-        raise InputError(f"No feature of {source} lies in the scene: check its CRS, or set one with --map-crs.")
+        raise InputError(f"No feature of {layers[0].file} lies in the scene: check its CRS, or set one with --map-crs.")
+
+
+def _nameable(crs: CRS, path: Path, chosen: bool) -> CRS:
+    """GeoJSON names a CRS only by its code. Without one, readers take the numbers for degrees."""
+    if path.suffix != ".geojson" or ((code := crs.to_epsg()) and crs.equals(CRS(code), ignore_axis_order=True)):
+        return crs
+    if chosen:
+        raise InputError("GeoJSON cannot name a CRS that has no EPSG code: choose another --crs, or write a .gpkg.")
+    log.warning("GeoJSON cannot name a CRS that has no EPSG code, so %s is in EPSG:4326", path.name)
+    return crs_of("EPSG:4326")
+
+
+def _id_column(frame: Any, layer: Source, path: Path) -> str | None:
+    """The name under which to write the features' ids; None if they are row numbers that the output would not store."""
+    if not frame.index.is_unique:
+        return None
+    ids = frame.index.to_numpy()
+    are_row_numbers = not layer.id_field and ((ids >= 0) & (ids < layer.count)).all()
+    is_a_field = not layer.id_field and "id" in frame and frame["id"].tolist() == ids.tolist()  # as GeoJSON may have it
+    if path.suffix != ".gpkg" and (are_row_numbers or is_a_field):
+        return None
+    return free_names([layer.id_field or "fid"], map(str, frame.columns))[0]
 
 
 def _check_format(frame: Any, path: Path) -> None:
@@ -83,10 +103,10 @@ def _check_format(frame: Any, path: Path) -> None:
 
 
 def _corrected(
-    frame: Any, own: CRS | None, scene: Placement, stated: Georeferencing | None, crs: CRS | None, name: str
+    frame: Any, own: CRS | None, scene: Placement, stated: Georeferencing | None, crs: CRS, name: str
 ) -> Any:
     """`own` is the CRS of the coordinates, or None if they are pixels."""
-    geometries, crs = np.asarray(frame.geometry.array), crs or own or scene.crs
+    geometries = np.asarray(frame.geometry.array)
     if own and stated:
         across = scene.from_crs(own)
         geometries = _moved(geometries, lambda xy: stated.to_pixels(across.forward(xy)))
@@ -155,26 +175,9 @@ def _bounds(scene: Placement, crs: CRS) -> Bounds | None:
     return left, bottom, right, top
 
 
-def _chosen_layers(source: PathLike, layer: str | None, many: bool) -> list[Source]:
+def chosen_layers(source: PathLike, layer: str | None, many: bool) -> list[Source]:
     layers = layers_of(source)
     names = [name for name, _ in layers]
     if layer not in (None, *names) or (layer is None and len(names) > 1 and not many):
         raise InputError(f"Choose a layer of {source} with --layer: it has {', '.join(names)}.")
     return [opener(None) for name, opener in layers if layer in (None, name)]
-
-
-def _stated_crs(layer: Source) -> CRS | None:
-    crs = layer.crs and CRS(layer.crs)
-    return crs.to_2d() if crs and is_on_earth(crs) and not crs.name.startswith("Undefined") else None
-
-
-def _read_whole(layer: Source) -> Any:
-    """Unlike a map's reader, this keeps heights and features with no geometry."""
-    file = str(layer.file)
-    try:
-        with quietly():
-            if file.lower().endswith("parquet"):
-                return geopandas.read_parquet(file)
-            return pyogrio.read_dataframe(file, layer=layer.name, on_invalid="fix")
-    except (DataLayerError, DataSourceError) as error:
-        raise unreadable(file, error) from error

@@ -1,17 +1,16 @@
-"""Where outputs may go, and how they get there whole or not at all."""
+"""Where outputs may go, and what they replace there."""
 
 from __future__ import annotations
 
 import os
 import re
-import shutil
-import tempfile
-import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 from sar2map.pipeline.errors import InputError, OutputError
+from sar2map.pipeline.export.staging import files_to_move, staging
 from sar2map.pipeline.read.files import check_name, file_name
 
 PathLike = str | os.PathLike[str]
@@ -29,7 +28,6 @@ DEFAULT_OUTPUTS = ("raster", "vrt", "points", "matches", "report")
 # GDAL, QGIS and SQLite leave these beside a file, and would apply them to its replacement.
 SIDECARS = (".aux.xml", ".ovr", ".msk", "-wal", "-shm", "-journal")
 SHAPEFILE_SIDECARS = (".prj", ".cpg", ".qix", ".sbn", ".sbx")
-STAGING_PREFIX = ".sar2map-partial-"
 OGR_SUFFIXES = (".gpkg", ".shp", ".geojson", ".fgb")
 NOT_LOCAL = re.compile(r"/vsi|[\w+]{2,}:/")  # a virtual file or a URL, which cannot be staged and moved
 
@@ -59,8 +57,10 @@ def check_folder(folder: PathLike, overwrite: bool = False, inputs: Iterable[Pat
 
 
 def check_files(targets: Iterable[Path], overwrite: bool, inputs: Iterable[PathLike | None]) -> None:
+    from sar2map.pipeline.export.inputs import files_behind
+
     names = [file_name(source) for source in inputs if source is not None]
-    sources = [name for name in names if os.path.exists(name)]  # noqa: PTH110 (false on a bad name)
+    sources = cache(lambda: files_behind(names))
     try:
         for target in targets:
             _check_file(target, overwrite, sources)
@@ -68,7 +68,7 @@ def check_files(targets: Iterable[Path], overwrite: bool, inputs: Iterable[PathL
         raise OutputError(f"Cannot write to {error.filename} ({error.strerror}): choose another place.") from error
 
 
-def _check_file(target: Path, overwrite: bool, sources: list[str]) -> None:
+def _check_file(target: Path, overwrite: bool, sources: Callable[[], set[str]]) -> None:
     if NOT_LOCAL.match(str(target)):
         raise OutputError(f"{target} is not a local path: write to a local folder, and copy from there.")
     check_name(str(target), vectors=target.suffix.lower() in OGR_SUFFIXES)
@@ -79,7 +79,7 @@ def _check_file(target: Path, overwrite: bool, sources: list[str]) -> None:
         raise OutputError(f"The folder {home} is not writable: choose another place for the output.")
     if not target.exists():
         return
-    if any(target.samefile(source) for source in sources):
+    if any(target.samefile(source) for source in sources()):
         raise OutputError(f"{target} is one of the inputs, which are never overwritten: choose another place.")
     if target.is_dir():
         raise OutputError(f"{target} is a folder: move it away, or choose another place for the output.")
@@ -88,16 +88,15 @@ def _check_file(target: Path, overwrite: bool, sources: list[str]) -> None:
 
 
 @contextmanager
-def staged_folder(folder: Path) -> Iterator[Path]:
+def staged_folder(folder: Path, overwrite: bool = True) -> Iterator[Path]:
     """A place to write a result. If that succeeds, it replaces the whole of any earlier result in `folder`.
 
     The old record goes first and the new one comes last, so a folder with a record is complete and consistent.
     """
-    with _staging(folder, RECORD) as stage:
+    with staging(folder, RECORD) as stage:
         yield stage
-        written = sorted(stage.iterdir(), key=lambda path: path.name == RECORD)
-        for path in written:
-            _flush(path)
+        written = files_to_move(stage, RECORD)
+        check_folder(folder, overwrite)  # another program may have written there since
         for name in (RECORD, *OUTPUTS.values()):
             _remove_sidecars(folder / name)
             (folder / name).unlink(missing_ok=True)
@@ -106,40 +105,15 @@ def staged_folder(folder: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def staged_file(target: Path) -> Iterator[Path]:
+def staged_file(target: Path, overwrite: bool = True, inputs: Iterable[PathLike | None] = ()) -> Iterator[Path]:
     """A name to write to. If that succeeds, the file becomes `target`, after any companions that its format has."""
-    with _staging(target.parent, target.name) as stage:
+    with staging(target.parent, target.name) as stage:
         yield stage / target.name
-        written = sorted(stage.iterdir(), key=lambda path: path.name == target.name)
-        for path in written:
-            _flush(path)
+        written = files_to_move(stage, target.name)
+        check_files([target.parent / path.name for path in written], overwrite, inputs)
         _remove_sidecars(target)
         for path in written:
             path.replace(target.parent / path.name)
-
-
-@contextmanager
-def _staging(folder: Path, name: str) -> Iterator[Path]:
-    """A hidden folder on the target's own file system. It clears what a killed run for the same target left."""
-    from rasterio._err import CPLE_BaseError
-    from rasterio.errors import RasterioError
-
-    prefix = f"{STAGING_PREFIX}{zlib.crc32(os.fsencode(name)):08x}-"  # short, however long the name
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for leftover in folder.iterdir():
-            if leftover.name.startswith(prefix):
-                shutil.rmtree(leftover, ignore_errors=True)
-        with tempfile.TemporaryDirectory(prefix=prefix, dir=folder, ignore_cleanup_errors=True) as stage:
-            yield Path(stage)
-    except (OSError, RasterioError, CPLE_BaseError) as error:
-        cause = getattr(error, "strerror", None) or error.__cause__ or error
-        raise OutputError(f"Cannot write to {folder} ({cause}): free some space, or choose another place.") from error
-
-
-def _flush(path: Path) -> None:
-    with path.open("r+b") as file:
-        os.fsync(file.fileno())
 
 
 def _remove_sidecars(target: Path) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from affine import Affine
 from pyproj import CRS
 
 from sar2map.pipeline.export.placement import (
@@ -18,12 +19,15 @@ from sar2map.pipeline.export.placement import (
     lattice,
     mesh,
 )
+from sar2map.pipeline.read.georeferencing import usable_gcps
+from sar2map.pipeline.read.spline import ThinPlate
 from sar2map.solvers.compute import Array
 
 log = logging.getLogger(__name__)
 
 SIDES = (5, 10, 15, 22, 32, 48)  # points a side: GDAL's time to solve a spline grows with the sixth power of this
 RIM_SHARE = 0.6  # a thin-plate spline is worst at its rim, so this share of the spacing follows a cosine
+PLAIN_FRAME = Affine.scale(1, -1)  # QGIS's source positions on a raster with no geotransform
 
 
 class ControlPoints(NamedTuple):
@@ -41,7 +45,7 @@ def spline_points(placement: Placement) -> ControlPoints:
         pixels, between = fine[::2, ::2].reshape(-1, 2), fine[1::2, 1::2].reshape(-1, 2)
         probes = np.concatenate([between, fine[[0, -1], 1::2].reshape(-1, 2), fine[1::2, [0, -1]].reshape(-1, 2)])
         xy = placement.to_map(pixels)
-        error_px = _worst(_thin_plate(xy, pixels, placement.to_map(probes)) - probes)
+        error_px = _worst(ThinPlate(xy, pixels)(placement.to_map(probes)) - probes)
         if error_px <= EXPORT_TOLERANCE_PX:
             break
     if error_px > 2 * EXPORT_TOLERANCE_PX:
@@ -58,10 +62,32 @@ def quadratic_points(placement: Placement) -> ControlPoints | None:
     return ControlPoints(pixels, xy, placement.crs, error_px) if error_px <= EXPORT_TOLERANCE_PX else None
 
 
-def write_qgis_points(points: ControlPoints, dataset: Any, path: Path) -> None:
-    """QGIS takes source positions in the raster's own map coordinates, or else as (column, minus row)."""
-    geotransform = dataset.transform
-    source = points.pixels * [1, -1] if geotransform.is_identity else affine_mapping(geotransform)(points.pixels)
+def heights_at(pixels: Array, dataset: Any) -> Array:
+    """Of the surface on which a raster's own GCPs or RPCs place it."""
+    if not (gcps := dataset.gcps[0]):
+        return np.full(len(pixels), dataset.rpcs.height_off if dataset.rpcs else 0.0)
+    known, heights = usable_gcps(
+        np.array([(gcp.col, gcp.row) for gcp in gcps]), np.array([[gcp.z or 0.0] for gcp in gcps])
+    )
+    if len(known) < 3 or np.linalg.matrix_rank(known - known[0]) < 2:
+        return np.full(len(pixels), heights.mean() if len(known) else 0.0)
+    return ThinPlate(known, heights)(pixels)[:, 0].round(3)
+
+
+def qgis_frame(dataset: Any) -> Affine | None:
+    """From pixels to source positions as QGIS 3 reads them: through a geotransform less its rotation terms.
+
+    None for a grid that is turned by a right angle, of which that leaves nothing.
+    """
+    if dataset.transform.is_identity:
+        return PLAIN_FRAME
+    a, _, c, _, e, f = tuple(dataset.transform)[:6]
+    is_exact = math.ulp(c) < abs(a) * EXPORT_TOLERANCE_PX / 10 and math.ulp(f) < abs(e) * EXPORT_TOLERANCE_PX / 10
+    return Affine(a, 0, c, 0, e, f) if is_exact else None
+
+
+def write_qgis_points(points: ControlPoints, frame: Affine, path: Path) -> None:
+    source = affine_mapping(frame)(points.pixels)
     rows = [",".join(map(repr, row)) + ",1,0,0,0" for row in np.hstack([points.xy, source + 0.0]).tolist()]
     header = [f"#CRS: {' '.join(points.crs.to_wkt().splitlines())}", "mapX,mapY,sourceX,sourceY,enable,dX,dY,residual"]
     path.write_text("\n".join(header + rows) + "\n", encoding="utf-8")
@@ -86,15 +112,3 @@ def _normalised(known: Array, wanted: Array) -> tuple[Array, Array]:
 def _quadratic_terms(points: Array) -> Array:
     x, y = points.real, points.imag
     return np.column_stack([np.ones_like(x), x, y, x * x, x * y, y * y])
-
-
-def _thin_plate(known: Array, values: Array, wanted: Array) -> Array:
-    known, wanted = _normalised(known, wanted)
-
-    def basis(points: Array) -> Array:
-        squares = (points.real[:, None] - known.real) ** 2 + (points.imag[:, None] - known.imag) ** 2
-        return np.hstack([squares * np.log(squares + 1e-300), _quadratic_terms(points)[:, :3]])
-
-    top = basis(known)
-    system = np.vstack([top, np.hstack([top[:, -3:].T, np.zeros((3, 3))])])
-    return basis(wanted) @ np.linalg.solve(system, np.vstack([values, np.zeros((3, 2))]))

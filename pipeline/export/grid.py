@@ -8,11 +8,9 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-import rasterio
 from affine import Affine
 from pyproj import CRS
 from pyproj.exceptions import ProjError
-from rasterio.errors import RasterioError
 
 from sar2map.pipeline.errors import InputError
 from sar2map.pipeline.export.folder import PathLike
@@ -23,9 +21,11 @@ from sar2map.pipeline.export.placement import (
     bounding_box,
     near_longitude,
 )
-from sar2map.pipeline.read.files import check_name, file_name, quietly, root_cause
+from sar2map.pipeline.read.raster import open_raster
 
-MAX_PIXELS = 4 * 10**10  # twice the largest scene: more than that comes from a resolution in the wrong unit
+# An output may have this many pixels, or this many times those of its source if that is more:
+MOST_PIXELS = 10**9  # 4 GB a band, uncompressed, while it is written
+MOST_GROWTH = 8  # a turned scene fills half of its grid, which may then be twice as fine
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,7 @@ class GridChoice:
     def grid(self, placement: Placement, own: Grid | None) -> Grid:
         """A north-up grid round the placed raster. By default it continues the raster's `own`, if that is north-up."""
         if self.like:
+            _check_size(self.like.size, placement, "give --like a smaller raster")
             return _overlapping(self.like, placement)
         crs = self.crs or placement.crs
         ring = _outline(placement, crs)
@@ -75,13 +76,11 @@ class GridChoice:
             affine = own.affine
         else:
             affine = _equal_area(ring, crs, placement.size)
+        advice = f"give --resolution in the unit of {crs.name}, the {crs.axis_info[0].unit_name}"
+        width, height = np.ptp(ring, axis=0).tolist()
+        _check_size((width / affine.a, height / -affine.e), placement, advice)
         left, top, right, bottom = bounding_box(affine_mapping(~affine)(ring), -1e-6)
         size = (right - left, bottom - top)
-        if min(size) < 3 or size[0] * size[1] > MAX_PIXELS:
-            raise InputError(
-                f"The output would be {size[0]} by {size[1]} pixels: give --resolution in the unit of {crs.name}, "
-                f"the {crs.axis_info[0].unit_name}."
-            )
         west, north = affine.c + left * affine.a, affine.f + top * affine.e
         return Grid(crs, Affine(affine.a, 0, west, 0, affine.e, north), size)
 
@@ -96,21 +95,20 @@ def parse_crs(crs: Any) -> CRS:
     return parsed
 
 
-def open_raster(name: PathLike) -> Any:
-    name = file_name(name)
-    check_name(name)
-    try:
-        with quietly():
-            return rasterio.open(name)
-    except RasterioError as error:
-        raise InputError(f"Cannot open {name} ({root_cause(error)}): check that it is a complete raster.") from error
-
-
 def own_grid(dataset: Any) -> Grid | None:
     """Of a raster that has a CRS and a geotransform."""
     if not dataset.crs or dataset.transform.is_identity or dataset.transform.is_degenerate:
         return None
     return Grid(CRS(dataset.crs), dataset.transform, (dataset.width, dataset.height))
+
+
+def _check_size(size: tuple[float, float], placement: Placement, advice: str) -> None:
+    most = max(MOST_PIXELS, MOST_GROWTH * placement.size[0] * placement.size[1])
+    if min(size) < 2 or size[0] * size[1] > most:
+        raise InputError(
+            f"The output would be {size[0]:.6g} by {size[1]:.6g} pixels, and the limits are 2 each way and {most:,} in "
+            f"all: {advice}."
+        )
 
 
 def _grid_of(like: PathLike) -> Grid:

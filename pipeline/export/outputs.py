@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import logging
 from pathlib import Path
 from typing import Any
 
+from sar2map.pipeline.credentials import public
 from sar2map.pipeline.export.folder import OUTPUTS
-from sar2map.pipeline.export.gcps import spline_points, write_qgis_points
+from sar2map.pipeline.export.gcps import PLAIN_FRAME, qgis_frame, spline_points, write_qgis_points
 from sar2map.pipeline.export.geopackage import write_geopackage
 from sar2map.pipeline.export.grid import GridChoice
 from sar2map.pipeline.export.placement import Placement
 from sar2map.pipeline.export.raster import write_placed
 from sar2map.pipeline.export.stac import write_stac
 from sar2map.pipeline.export.values import Values
-from sar2map.pipeline.export.vrt import write_vrt
+from sar2map.pipeline.export.vrt import vrt_text
 from sar2map.pipeline.read.maps import Maps
 from sar2map.pipeline.read.scene import Scene
 from sar2map.pipeline.registration import Registration
+
+log = logging.getLogger(__name__)
 
 
 def write_outputs(
@@ -38,11 +42,16 @@ def write_outputs(
         points = spline_points(placement)
         exactness = f"{len(points.pixels):,} control points, good to {max(points.error_px, 0.01):.2f} px"
     if "vrt" in names:
-        write_vrt(paths["vrt"], dataset, dataset, points, {"SAR2MAP_GCP_ERROR_PX": f"{points.error_px:.3f}"})
+        text = vrt_text(dataset, dataset, points, {"SAR2MAP_GCP_ERROR_PX": f"{points.error_px:.3f}"}, public)
+        paths["vrt"].write_text(text, encoding="utf-8")
         notes["vrt"] = f"The original pixels, with {exactness} through gdalwarp -tps."
     if "points" in names:
-        write_qgis_points(points, dataset, paths["points"])
-        notes["points"] = f"For the QGIS Georeferencer: {exactness} as a thin plate spline."
+        frame = qgis_frame(dataset)
+        write_qgis_points(points, frame or PLAIN_FRAME, paths["points"])
+        subject = "the scene" if frame else OUTPUTS["vrt"]
+        notes["points"] = f"For the QGIS Georeferencer, on {subject}: {exactness} as a thin plate spline."
+        if not frame:
+            log.warning("QGIS 3 cannot take points on a grid turned by a right angle: gcps.points goes with gcps.vrt")
     if "matches" in names:
         assert maps
         write_geopackage(registration, scene, maps, paths["matches"])

@@ -15,26 +15,27 @@ from rasterio._err import CPLE_BaseError
 from rasterio.errors import RasterioError
 
 from sar2map.pipeline.export.gcps import ControlPoints, quadratic_points
-from sar2map.pipeline.export.grid import Grid, GridChoice, open_raster, own_grid
+from sar2map.pipeline.export.grid import Grid, GridChoice, own_grid
 from sar2map.pipeline.export.placement import Mapping, Placement
-from sar2map.pipeline.export.resample import TILE_PX, Resampler, unreadable
+from sar2map.pipeline.export.resample import TILE_PX, Resampler
 from sar2map.pipeline.export.values import Values, common_type_name
-from sar2map.pipeline.export.vrt import write_vrt
+from sar2map.pipeline.export.vrt import vrt_text
 from sar2map.pipeline.read.files import quietly
+from sar2map.pipeline.read.products import PIXELS_TAG
+from sar2map.pipeline.read.raster import damaged, open_raster
 from sar2map.solvers.compute import thread_count
 
 CACHE_BYTES = 128 * 2**20  # holds a row of tiles of the widest scenes; GDAL's default grows with the machine
 TRAILER_BYTES = 4  # follow each tile of a COG
 CORRECTION_TAG = "SAR2MAP_CORRECTION"
-PIXELS_TAG = "SAR2MAP_PIXELS"
 
 
 def write_placed(source: Any, placement: Placement, values: Values, choice: GridChoice, path: Path) -> str:
     """Write the open dataset `source` where `placement` puts it. Returns "untouched" or "resampled"."""
     tags = {CORRECTION_TAG: placement.fingerprint}
     if position := None if choice else _untouched_position(source, placement):
-        with _workspace(path) as scratch:
-            _write_cog(source, source, position, values, {**tags, PIXELS_TAG: "untouched"}, scratch, path)
+        with _workspace(path):
+            _write_cog(source, source, position, values, {**tags, PIXELS_TAG: "untouched"}, path)
         return "untouched"
     grid = choice.grid(placement, own_grid(source))
     write_resampled(source, grid.to_source(placement), grid.size, grid, values, path, tags)
@@ -63,7 +64,7 @@ def write_resampled(
             Resampler(source, to_source, values).write(target)
         _check_whole(plain)
         with open_raster(plain) as pixels:
-            _write_cog(pixels, source, grid, values, {**tags, PIXELS_TAG: "resampled"}, scratch, path)
+            _write_cog(pixels, source, grid, values, {**tags, PIXELS_TAG: "resampled"}, path)
 
 
 def _untouched_position(source: Any, placement: Placement) -> Grid | ControlPoints | None:
@@ -86,15 +87,14 @@ def _write_cog(
     position: Grid | ControlPoints | None,
     values: Values,
     tags: dict[str, str],
-    scratch: Path,
     path: Path,
 ) -> None:
-    write_vrt(scratch / "placed.vrt", pixels, metadata, position, tags)
+    placed = vrt_text(pixels, metadata, position, tags)  # kept off the disk, as it may hold a signed address
     overviews = "nearest" if "classes" in values.laws else "rms" if set(values.laws) == {"amplitude"} else "average"
     try:
         # Speckle hardly compresses, so the quickest level is as good as any.
         rasterio.shutil.copy(
-            scratch / "placed.vrt", path, driver="COG", compress="deflate", level=1, bigtiff="if_safer",
+            placed, path, driver="COG", compress="deflate", level=1, bigtiff="if_safer",
             overviews="ignore_existing", overview_resampling=overviews, num_threads=thread_count(),
         )  # fmt: skip
     except (RasterioError, CPLE_BaseError):
@@ -124,4 +124,4 @@ def _check_readable(name: str) -> None:
                 for _, window in source.block_windows(band):
                     source.read(band, window=window)
         except RasterioError as error:
-            raise unreadable(source, error) from error
+            raise damaged(source, error) from None

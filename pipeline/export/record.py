@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import json
 import math
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from sar2map.pipeline.credentials import public
 from sar2map.pipeline.errors import InputError
+from sar2map.pipeline.export.record_rules import check_record
 from sar2map.pipeline.read.georeferencing import Georeferencing
 from sar2map.pipeline.registration import Accuracy, Check, Matches, Registration
 from sar2map.pipeline.transform import Transform
 
 FORMAT = "sar2map-result"
-FORMAT_VERSION = 1  # rises when a reader of the previous version would misread the file
+FORMAT_VERSION = 2  # rises when a reader of the previous version would misread the file
 HEADLINE_FIGURES = ("matches", "correction_m", "rmse_m", "ce90_m", "coverage")  # of `Accuracy`
 DECIMALS_PX = 3  # a thousandth of a pixel is far below any line's noise, and halves the file
 
@@ -29,6 +31,18 @@ class Sources:
     maps: Any  # from `Maps.to_json`
     detected: dict[str, Any]  # under "scene" and "maps"
     ignored_georeferencing: Any = None  # the scene's own, from `Georeferencing.to_json`, if it was set aside
+    fingerprints: Any = None  # under "scene" and "maps"; a record of version 1 has none
+
+    def public(self) -> Sources:
+        """As they may be stored and shown. In memory the names keep their credentials, to be opened again."""
+
+        def cleared(maps: dict[str, Any]) -> dict[str, Any]:
+            return maps | {
+                "layers": [each | {"file": each["file"] and public(each["file"])} for each in maps["layers"]]
+            }
+
+        detected = self.detected | {"maps": cleared(self.detected["maps"])}
+        return replace(self, scene=public(self.scene), maps=cleared(self.maps), detected=detected)
 
 
 def write_record(registration: Registration, sources: Sources, path: Path) -> None:
@@ -40,7 +54,7 @@ def write_record(registration: Registration, sources: Sources, path: Path) -> No
         "reason": registration.reason,
         "accuracy": registration.accuracy and asdict(registration.accuracy),
         "checks": [asdict(check) for check in registration.checks],
-        **asdict(sources),
+        **asdict(sources.public()),
         "search": registration.search,
         "seconds": registration.seconds,
         "size": registration.size,
@@ -57,13 +71,16 @@ def read_record(path: Path) -> tuple[Registration, Sources]:
     try:
         stored = json.loads(path.read_bytes())
         _check_format(stored, path)
-        return _registration(stored), Sources(*(stored[each.name] for each in fields(Sources)))
+        check_record(stored)
+        return _registration(stored), Sources(*(stored.get(each.name) for each in fields(Sources)))
     except OSError as error:
         raise InputError(
             f"Cannot read {path} ({error.strerror}): give a folder that `sar2map register` has finished writing."
         ) from error
-    except (ValueError, KeyError, TypeError, IndexError, AttributeError, RuntimeError) as error:
-        raise InputError(f"{path} is damaged or is not a sar2map result: register the scene again.") from error
+    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RuntimeError) as error:
+        raise InputError(
+            f"{path} is damaged or is not a sar2map result ({error!r}): register the scene again."
+        ) from error
 
 
 def strict(value: Any) -> Any:

@@ -11,10 +11,9 @@ import numpy as np
 from rasterio.errors import RasterioError
 from rasterio.windows import Window
 
-from sar2map.pipeline.errors import InputError
 from sar2map.pipeline.export.placement import Box, Mapping, bounding_box, mesh, tiles
 from sar2map.pipeline.export.values import Values, common_dtype
-from sar2map.pipeline.read.files import root_cause
+from sar2map.pipeline.read.raster import damaged
 from sar2map.solvers.compute import Array, kernel, parallel_map
 
 TILE_PX = 512
@@ -101,7 +100,7 @@ class Resampler:
                 pixels = [self.source.read(band, window=window) for band in self.source.indexes]
                 masks = [self.source.read_masks(band, window=window) for band in self.source.indexes]
         except RasterioError as error:
-            raise unreadable(self.source, error) from error
+            raise damaged(self.source, error) from None
         return pixels, [(mask > 0) & ~np.isin(band, self.values.gaps) for band, mask in zip(pixels, masks, strict=True)]
 
     def _sample(self, band: int, pixels: Array, usable: Array, at: Array, radius: Array) -> tuple[Array, Array]:
@@ -119,10 +118,6 @@ class Resampler:
         if (clash := found == self.values.nodata).any():  # a mean must not be taken for a gap
             found[clash] = pixels.ravel()[_nearest(usable, at)[clash]]
         return found, inside
-
-
-def unreadable(source: Any, error: Exception) -> InputError:
-    return InputError(f"Cannot read all of {source.name} ({root_cause(error)}): download or copy it again.")
 
 
 def _scale(nodes: Array, step: float) -> Array:

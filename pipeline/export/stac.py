@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import re
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +11,14 @@ import numpy as np
 import shapely
 from shapely.affinity import translate
 
+from sar2map.pipeline.export.acquisition import acquisition_time
 from sar2map.pipeline.export.folder import OUTPUTS, RECORD
-from sar2map.pipeline.export.grid import open_raster, own_grid
+from sar2map.pipeline.export.grid import own_grid
 from sar2map.pipeline.export.placement import Placement
 from sar2map.pipeline.export.record import HEADLINE_FIGURES, strict
 from sar2map.pipeline.read.crs import to_degrees
 from sar2map.pipeline.read.files import short_name
+from sar2map.pipeline.read.raster import name_of, open_raster
 from sar2map.pipeline.registration import Registration
 from sar2map.solvers.compute import Array
 
@@ -29,8 +30,6 @@ ASSETS = {
     "matches": ("application/geopackage+sqlite3", "metadata"),
     "report": ("text/html", "overview"),
 }
-TIME_TAG = re.compile(r"acqui|start|collect|sensing", re.IGNORECASE)  # TIFF's own DateTime is when the file was made
-TIME = re.compile(r"((?:19|20)\d\d)[-:]?(\d\d)[-:]?(\d\d)[T _-]?(\d\d)[-:]?(\d\d)[-:]?(\d\d)")
 
 
 def write_stac(registration: Registration, dataset: Any, outputs: list[str], path: Path) -> None:
@@ -38,7 +37,7 @@ def write_stac(registration: Registration, dataset: Any, outputs: list[str], pat
     assert registration.accuracy and registration.transform
     placement, accuracy = Placement.of(registration), registration.accuracy
     geometry, bbox = _footprint(to_degrees(placement.crs, placement.outline(steps=8)))
-    moment, source = _acquisition(dataset)
+    moment, source = acquisition_time(dataset)
     assets = {"result": {"href": f"./{RECORD}", "type": "application/json", "roles": ["metadata"]}}
     for name in outputs:
         if name in ASSETS:
@@ -51,7 +50,7 @@ def write_stac(registration: Registration, dataset: Any, outputs: list[str], pat
         "type": "Feature",
         "stac_version": "1.1.0",
         "stac_extensions": [PROJECTION],
-        "id": re.sub(r"[^\w.-]+", "_", Path(short_name(dataset.name)).stem) + f"-{placement.fingerprint[:8]}",
+        "id": re.sub(r"[^\w.-]+", "_", Path(short_name(name_of(dataset))).stem) + f"-{placement.fingerprint[:8]}",
         "geometry": shapely.geometry.mapping(geometry),
         "bbox": bbox,
         "properties": {
@@ -88,15 +87,3 @@ def _footprint(degrees: Array) -> tuple[Any, list[float]]:
     west, south, east, north = whole.bounds
     west, east = (-180, 180) if east - west > 359 else ((west + 180) % 360 - 180, 180 - (180 - east) % 360)
     return shapely.orient_polygons(shapely.union_all(parts[shapely.area(parts) > 0])), [west, south, east, north]
-
-
-def _acquisition(dataset: Any) -> tuple[datetime, str]:
-    """STAC needs a time. If neither the tags nor the name has one it is now, and the item says so."""
-    texts = [(text, "tags") for key, text in dataset.tags().items() if TIME_TAG.search(key)]
-    for text, source in [*texts, (short_name(dataset.name), "file name")]:
-        for found in TIME.findall(text):
-            try:
-                return datetime.strptime("".join(found), "%Y%m%d%H%M%S").replace(tzinfo=UTC), source
-            except ValueError:
-                continue
-    return datetime.now(UTC), "time of writing"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,12 +11,14 @@ import numpy as np
 from rasterio.enums import ColorInterp
 from rasterio.windows import Window
 
-from sar2map.pipeline.read.bands import band_name
-from sar2map.pipeline.read.raster import ANCILLARY, POLARISATION
+from sar2map.pipeline.read.bands import ANCILLARY, POLARISATION, band_name
 
 PATCHES, PATCH_PX = 6, 128  # so many patches each way, of this side, are read to tell classes from an image
 MOST_CLASSES = 32  # an image has more levels than this
 FLAT_SHARE = 0.5  # in an image, fewer pixels than this equal the one beside them
+WRAP = 0.9  # neighbours that differ by this share of a band's range lie either side of a phase's wrap,
+WRAP_SHARE = 1e-3  # and a wrapped phase has at least this share of them; a random one has ten times more
+PHASE = re.compile(r"^(?!.*unw).*phase", re.IGNORECASE)  # an unwrapped one is as smooth as a height
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class Values:
             return cls.of_classes(dataset)
         radar = [band in detected["bands"] or _is_polarisation(band_name(dataset, band)) for band in dataset.indexes]
         laws = [units if is_radar and units != "scaled-db" else "plain" for is_radar in radar]
+        laws = ["classes" if _has_no_mean(dataset, k + 1, radar[k]) else law for k, law in enumerate(laws)]
         # Zero is no echo at all, or exactly 0 dB by a remote chance; but in a picture it is the darkest level.
         zero_is_gap = set(laws) <= ({"power", "amplitude", "db"} if kind == "f" else {"power", "amplitude"})
         return cls._of(dataset, laws, [value for value in detected["fill"] if value or zero_is_gap])
@@ -46,15 +50,36 @@ class Values:
         return cls(laws, gaps, next((float(value) for value in (dataset.nodata, *spare) if value is not None), None))
 
 
-def holds_classes(dataset: Any) -> bool:
-    """Whether a raster is a mask or a set of labels: it has a palette, few values, or wide areas of one value."""
-    if dataset.colorinterp[0] == ColorInterp.palette:
+def _has_no_mean(dataset: Any, band: int, is_radar: bool) -> bool:
+    """A phase, in any unit, or a mask beside the radar bands. A lone phase in radians passes for decibels."""
+    if PHASE.search(band_name(dataset, band)):
         return True
+    patches = _patches(dataset, band, masked=True).astype(float).filled(np.nan)
+    values = patches[np.isfinite(patches)]
+    span = float(np.ptp(values)) if values.size else 0.0
+    wraps = bool(
+        (np.abs(np.diff(np.where(np.isfinite(patches), patches, np.nan))) > WRAP * span).sum()
+        > WRAP_SHARE * values.size
+    )
+    if is_radar:
+        return wraps and math.isclose(span * dataset.scales[band - 1], math.tau, rel_tol=0.01)
+    return dataset.colorinterp[band - 1] != ColorInterp.alpha and (wraps or len(np.unique(values)) <= MOST_CLASSES)
+
+
+def _patches(dataset: Any, band: int, masked: bool = False) -> Any:
     width, height = min(PATCH_PX, dataset.width), min(PATCH_PX, dataset.height)
     lefts, tops = (
         np.linspace(0, room, PATCHES, dtype=int) for room in (dataset.width - width, dataset.height - height)
     )
-    patches = np.array([dataset.read(1, window=Window(x, y, width, height)) for y in set(tops) for x in set(lefts)])
+    windows = [Window(x, y, width, height) for y in sorted(set(tops)) for x in set(lefts)]
+    return (np.ma if masked else np).stack([dataset.read(band, window=each, masked=masked) for each in windows])
+
+
+def holds_classes(dataset: Any) -> bool:
+    """Whether a raster is a mask or a set of labels: it has a palette, few values, or wide areas of one value."""
+    if dataset.colorinterp[0] == ColorInterp.palette:
+        return True
+    patches = _patches(dataset, 1)
     levels, counts = np.unique(patches, return_counts=True)
     filled = (patches != levels[counts.argmax()]) & ~np.isnan(patches)  # a border or a background is flat in both
     flat = (patches[..., 1:] == patches[..., :-1])[filled[..., 1:]]

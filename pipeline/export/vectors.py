@@ -2,23 +2,34 @@
 
 from __future__ import annotations
 
+import json
+import logging
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas
+import pyarrow as pa
 import pyogrio
 import shapely
 from pyogrio.errors import DataLayerError, DataSourceError
 from pyproj import CRS
 
+from sar2map.pipeline.errors import InputError
+from sar2map.pipeline.read.catalogue import OWN_TAG
 from sar2map.pipeline.read.files import quietly, root_cause
+from sar2map.pipeline.read.layers import as_arrow
 from sar2map.solvers.compute import Array
+
+log = logging.getLogger(__name__)
 
 Columns = dict[str, Array]
 
 GPKG_VERSION = "1.2"  # older GDAL and QGIS warn about a later one
+LOSS = re.compile(r"^Value .* (has been truncated|not successfully written)", re.DOTALL)
 
 
 def write_shapes(path: Path, name: str, xy: Array, crs: CRS | None, columns: Columns) -> None:
@@ -31,26 +42,69 @@ def write_shapes(path: Path, name: str, xy: Array, crs: CRS | None, columns: Col
         )  # fmt: skip
 
 
-def write_frame(path: Path, name: str, frame: Any, append: bool = False, geometry_type: str | None = None) -> None:
-    """Add a user's features, whatever their attributes, to a file whose suffix names its format."""
-    if path.suffix.lower().endswith("parquet"):
+def write_frame(
+    path: Path, name: str, frame: Any, append: bool = False, geometry_type: str | None = None, fid: str | None = None
+) -> None:
+    """Add a user's features, whatever their attributes, to a file whose suffix names its format.
+
+    The column `fid` holds their ids. It is an attribute in a format that stores none.
+    """
+    kind, frame = path.suffix.lower(), frame.copy(deep=False)
+    if kind.endswith("parquet"):
         frame.to_parquet(path, index=False)
         return
-    options: dict[str, Any] = {}
-    if path.suffix.lower() == ".gpkg":
-        frame = frame.copy(deep=False)
-        frame.columns = free_names(map(str, frame.columns), [])
-        fid, geom = free_names(["fid", "geom"], frame.columns)
-        options = {"VERSION": GPKG_VERSION, "FID": fid, "GEOMETRY_NAME": geom}
+    frame.columns = free_names(map(str, frame.columns), []) if kind == ".gpkg" else list(map(str, frame.columns))
+    for column in frame.columns.drop(frame.geometry.name):
+        frame[column] = pandas.arrays.ArrowExtensionArray(_for_gdal(as_arrow(frame[column]), kind))
+    spare_fid, geom = free_names(["fid", "geom"], frame.columns)
+    options: dict[str, dict[str, Any]] = {
+        ".gpkg": {
+            "VERSION": GPKG_VERSION,
+            "FID": fid or spare_fid,
+            "GEOMETRY_NAME": geom,
+            "dataset_metadata": {OWN_TAG: "output"},
+        },
+        ".geojson": {"ID_FIELD": fid} if fid else {},
+        ".fgb": {"SPATIAL_INDEX": "NO"},  # which would reorder the features
+        ".shp": {},
+    }
     with _writing(path, name, len(frame)):
-        pyogrio.write_dataframe(frame, path, name, append=append, geometry_type=geometry_type, **options)
+        pyogrio.write_dataframe(
+            frame, path, name, append=append, geometry_type=geometry_type, use_arrow=True, **options[kind]
+        )
+
+
+def _for_gdal(values: Any, kind: str) -> Any:
+    """As text, the values that GDAL or the format would round or drop."""
+    if pa.types.is_dictionary(values.type):
+        values = values.cast(values.type.value_type)
+    if pa.types.is_uint64(values.type):
+        return values.cast(pa.int64() if max(values.drop_null().to_pylist(), default=0) < 2**63 else pa.string())
+    is_simple = pa.types.is_primitive(values.type) and not (
+        pa.types.is_null(values.type) or pa.types.is_duration(values.type)
+    )
+    if pa.types.is_time(values.type) or (kind == ".shp" and pa.types.is_timestamp(values.type)):
+        is_simple = False
+    if is_simple or values.type in (pa.string(), pa.large_string()):
+        return values
+    if values.type in (pa.binary(), pa.large_binary()) and kind in (".gpkg", ".fgb"):
+        return values
+    if kind == ".geojson" and (pa.types.is_list(values.type) or isinstance(values.type, pa.BaseExtensionType)):
+        return values
+    return pa.array([None if value is None else _text(value) for value in values.to_pylist()], pa.string())
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list | dict):
+        return json.dumps(value, ensure_ascii=False, default=_text)
+    return value.hex() if isinstance(value, bytes) else getattr(value, "isoformat", value.__str__)()
 
 
 @contextmanager
 def _writing(path: Path, name: str, count: int) -> Iterator[None]:
     """A failure becomes an `OSError`. One that comes while GDAL closes the file raises nothing, so look again."""
     try:
-        with quietly():  # about layers in pixels, which have no CRS
+        with quietly() as heard:
             yield
             is_gpkg = path.suffix.lower() == ".gpkg"
             info = pyogrio.read_info(path, name if is_gpkg else None, force_feature_count=True)
@@ -58,6 +112,13 @@ def _writing(path: Path, name: str, count: int) -> Iterator[None]:
         raise OSError(root_cause(error)) from error
     if info["features"] < count or (is_gpkg and not info["capabilities"]["fast_spatial_filter"]):
         raise OSError(f"the layer {name} was cut short")
+    complaints = list(dict.fromkeys(str(each.message) for each in heard if each.category is RuntimeWarning))  # GDAL's
+    for complaint in complaints:
+        log.warning("%s: %s", path.name, complaint)
+    if losses := [complaint for complaint in complaints if LOSS.search(complaint)]:
+        raise InputError(
+            f"{path.name} cannot hold all the attributes ({losses[0].splitlines()[0]}): write a .gpkg instead."
+        )
 
 
 def free_names(wanted: Iterable[str], taken: Iterable[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,6 +18,12 @@ BandChoice = int | str | Sequence[int | str] | None
 
 MOST_BANDS = 16  # of a longer stack, such as a time series, only the first are used unless others are chosen
 NAME_TAGS = ("POLARIZATION", "POLARIMETRIC_INTERP", "long_name", "NETCDF_VARNAME")
+POLARISATION = re.compile(r"(?<![a-z])(vv|hh|vh|hv)\1?(?![a-z])", re.IGNORECASE)
+ANCILLARY = re.compile(
+    r"angle|incid|phase|elevation|height|mask|layover|shadow|coherence|ratio(?!n)|looks|factor|noise|latitude|longitude"
+    r"|(?<![a-z])(dem|inc|lia|lat|lon|area)(?![a-z])",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,31 +2,44 @@
 
 from __future__ import annotations
 
+import io
 import logging
 import math
 import os
+import re
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import pyogrio
 from pyogrio.errors import DataLayerError, DataSourceError
 from pyproj import CRS
 from pyproj.exceptions import CRSError
 
+from sar2map.pipeline.credentials import public
 from sar2map.pipeline.errors import InputError
-from sar2map.pipeline.read.crs import crs_of, full_turn, is_on_earth
-from sar2map.pipeline.read.files import GDAL_NAME, absolute_name, check_name, quietly, zip_members
-from sar2map.pipeline.read.layers import BadFilter, FileSource, FrameSource, Source, unreadable
-from sar2map.pipeline.read.raster import is_raster
+from sar2map.pipeline.read.condition import BadFilter
+from sar2map.pipeline.read.crs import full_turn, stated_crs
+from sar2map.pipeline.read.files import GDAL_NAME, absolute_name, check_name, members, quietly, read_bytes, suffix
+from sar2map.pipeline.read.layers import FileSource, FrameSource, Source, public_layer, unreadable
+from sar2map.pipeline.read.raster import opened_if_raster
 
 log = logging.getLogger(__name__)
 
 Opener = Callable[[str | None], Source]  # takes the `where` expression
 
 MOST_FEATURES = 200_000_000  # in one layer: more than any country's parcels
-MAP_SUFFIXES = (".shp", ".gpkg", ".geojson", ".fgb", ".kml", ".gml", ".tab")  # sought in a folder or a zip
+PARQUET = (".parquet", ".geoparquet")
+MAP_SUFFIXES = (".shp", ".gpkg", ".geojson", ".fgb", ".kml", ".gml", ".tab", *PARQUET)  # sought in a folder or a zip
+SCENE_LAYERS = {"unmatched_lines", "corner_graph"}  # only the GeoPackages of `register` and `extract` have these
+OWN_TAG = "SAR2MAP"  # marks those of `apply`
+FOREIGN = {  # how a file begins that is often taken for a map, what it is, and how to make one of it
+    rb'(?s)^\W*\{(?!.*"features").*"(osm3s|elements)"\s*:|<osm [^>]*Overpass': "an Overpass answer: convert it with "
+    "osmtogeojson, or export GeoJSON from Overpass Turbo",
+    rb"<graphml": "GraphML: convert it, for example with OSMnx's load_graphml and save_graph_geopackage",
+}
 
 
 def find_sources(maps: Any, layer: str | Sequence[str] | None, where: str | None) -> list[Source]:
@@ -44,6 +57,8 @@ def find_sources(maps: Any, layer: str | Sequence[str] | None, where: str | None
             )
     usable = [source for source in sources if source.has_lines()]
     if not usable:
+        if sources[0].file:
+            _name_other(sources[0].file)
         names = ", ".join(dict.fromkeys(source.file or source.name for source in sources))
         if where:
             raise InputError(f'--where "{where}" selects no lines or polygons in {names}: widen it, or leave it out.')
@@ -55,10 +70,10 @@ def find_sources(maps: Any, layer: str | Sequence[str] | None, where: str | None
 def source_crs(source: Source, override: Any) -> CRS:
     stated = source.crs if override is None else override
     try:
-        crs = None if stated is None else crs_of(stated if isinstance(stated, str) else CRS(stated).srs)
+        crs = stated_crs(stated)
     except CRSError as error:
         raise InputError(f"{stated} is not a known CRS: give --map-crs a code such as EPSG:4326.") from error
-    if crs is None or not is_on_earth(crs) or crs.name.startswith("Undefined"):  # a GeoPackage's word for none
+    if crs is None:
         raise InputError(f"There is no CRS for {source}: set one with --map-crs, for example --map-crs EPSG:4326.")
     turn, (left, bottom, right, top) = full_turn(crs), source.bounds
     beyond = max(abs(left), abs(right)) > 1.01 * turn or max(abs(bottom), abs(top)) > 1.01 * turn / 4
@@ -84,45 +99,67 @@ def layers_of(given: Any, position: int = 0) -> list[tuple[str, Opener]]:
     file = absolute_name(given)
     if not GDAL_NAME.match(file) and not os.path.lexists(file):
         raise InputError(f"The map {file} does not exist: check the path.")
-    if file.lower().endswith("parquet"):
-        check_name(file)
-        return [(Path(file).stem, partial(FrameSource, _read_parquet(file), file, Path(file).stem))]
-    return [(name, partial(FileSource, member, name)) for member in _members(file) for name in _layer_names(member)]
-
-
-def _read_parquet(file: str) -> Any:
-    import geopandas
-
+    held = {} if suffix(file) in PARQUET else members(file)
+    files = [each for label, each in held.items() if label.lower().endswith(MAP_SUFFIXES)]
     try:
-        return geopandas.read_parquet(file)
-    except (OSError, ValueError) as error:
-        raise unreadable(file, error) from error
+        layers = [layer for each in files if not _is_own(each) for layer in _layers(each, among_others=True)]
+        if layers := layers if files else _layers(held.get("", file)):
+            return layers
+    except InputError:
+        _name_other(file)
+        raise
+    _name_other(file)
+    raise InputError(f"The map {file} has no layer with geometry that sar2map did not write: give lines or polygons.")
 
 
-def _members(file: str) -> list[str]:
-    """The maps in a folder, or at any depth of a zip; else the file itself."""
-    path = Path(file)
-    if path.is_dir():
-        names = [str(member) for member in sorted(path.iterdir())]
-    else:
-        names = [f"/vsizip/{file}/{name}" for name in zip_members(path)]
-    return [name for name in names if name.lower().endswith(MAP_SUFFIXES)] or [file]
+def _is_own(file: str) -> bool:
+    """Lines that came from a scene would match that scene wherever it lay."""
+    if suffix(file) != ".gpkg" or not (names := [name for name, _ in _layers(file)]):
+        return False
+    with quietly():
+        info = pyogrio.read_info(file, layer=names[0])
+    is_summary = names == ["footprints"] and "ce90_m" in info["fields"]
+    if is_own := bool(SCENE_LAYERS & set(names) or is_summary or OWN_TAG in (info["dataset_metadata"] or ())):
+        log.info("Leaving out %s, which sar2map wrote", public(file))
+    return is_own
 
 
-def _layer_names(file: str) -> list[str]:
-    check_name(file, vectors=not GDAL_NAME.match(file))
+def _layers(file: str, among_others: bool = False) -> list[tuple[str, Opener]]:
+    check_name(file, vectors=not GDAL_NAME.match(file) and suffix(file) not in PARQUET)
     try:
         with quietly():
+            if suffix(file) in PARQUET:
+                frame, name = _read_parquet(file, among_others), Path(public(file)).stem
+                return [] if frame is None else [(name, partial(FrameSource, frame, file, name))]
             names = [name for name, geometry in pyogrio.list_layers(file) if geometry]
-    except (DataLayerError, DataSourceError) as error:
-        if not is_raster(file):
-            raise unreadable(file, error) from error
-        names = []
-    if not names and is_raster(file):
-        raise InputError(f"{file} is a raster, not a vector map: give the scene first, then the map.")
-    if not names:
-        raise InputError(f"The map {file} has no layer with geometry: give a file of lines or polygons.")
-    return names
+    except (OSError, ValueError, BadZipFile, DataLayerError, DataSourceError) as error:
+        raise unreadable(file, error) from None
+    return [(public_layer(file, name), partial(FileSource, file, name)) for name in names]
+
+
+def _read_parquet(file: str, among_others: bool) -> Any:
+    """With its types and its nulls as stored, and with any index as columns. None for a plain table among maps."""
+    import geopandas
+    import pandas
+    from pyarrow import parquet
+
+    source = io.BytesIO(read_bytes(file)) if re.match(r"/vsi|https?:", file) else file
+    if among_others and not Path(file).is_dir() and b"geo" not in (parquet.read_metadata(source).metadata or ()):
+        return None
+    return geopandas.read_parquet(source, to_pandas_kwargs={"types_mapper": pandas.ArrowDtype, "ignore_metadata": True})
+
+
+def _name_other(file: str) -> None:
+    """Raise if a file that gave no lines is something else that can be named."""
+    with opened_if_raster(file) as raster:
+        if raster:
+            raise InputError(f"{file} is a raster, not a vector map: give the scene first, then the map.") from None
+    if os.path.isfile(file) and os.access(file, os.R_OK):  # noqa: PTH113 (never raises)
+        with Path(file).open("rb") as stream:
+            head = stream.read(4096)
+        for start, advice in FOREIGN.items():
+            if re.search(start, head):
+                raise InputError(f"The map {file} is {advice}.") from None
 
 
 def _chosen(maps: list[list[tuple[str, Opener]]], layer: str | Sequence[str] | None) -> list[Opener]:
@@ -132,6 +169,8 @@ def _chosen(maps: list[list[tuple[str, Opener]]], layer: str | Sequence[str] | N
     for name in wanted:
         if name not in names:
             raise InputError(f"There is no layer {name} in the map: give --layer one of {', '.join(names)}.")
+    if SCENE_LAYERS & set(names) and not wanted:
+        raise InputError("A map is sar2map's own output, whose lines came from a scene: leave it out, or give --layer.")
     return [opener for layers in maps for name, opener in layers if not wanted or name in wanted or len(layers) == 1]
 
 
@@ -141,8 +180,6 @@ def _filtered(openers: list[Opener], where: str | None) -> list[Source]:
     for opener in openers:
         try:
             source = opener(where)
-            if where:
-                source.has_lines()
         except BadFilter as error:
             source = opener(None)
             misfits.append((source, error))

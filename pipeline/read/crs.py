@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -13,6 +14,7 @@ from sar2map.pipeline.errors import InputError
 from sar2map.solvers.compute import Array
 
 POLAR_DEGREES = 80.0  # beyond this latitude UTM ends, and longitude is no smooth coordinate across a scene
+AXES_M = (6_378_137.0, 6_356_752.3)  # of WGS 84's ellipsoid, and of GRS 80's
 
 
 @lru_cache(maxsize=64)
@@ -24,6 +26,26 @@ def crs_of(text: str) -> CRS:
 
 def is_on_earth(crs: CRS) -> bool:
     return crs.is_geographic or crs.is_projected
+
+
+def stated_crs(stated: object) -> CRS | None:
+    """None if it is missing or not of the Earth. Raises `CRSError` if it is no CRS."""
+    crs = None if stated is None else crs_of(stated if isinstance(stated, str) else CRS(stated).srs)
+    return crs if crs and is_on_earth(crs) and not crs.name.startswith("Undefined") else None  # a GeoPackage's none
+
+
+def check_datum(crs: CRS, way: Operation, layer: object) -> None:
+    """Where PROJ knows no datum shift it makes none. Only datums on today's ellipsoid agree to within metres."""
+    shape = crs.ellipsoid
+    if (
+        "ballpark" in way.name.lower()
+        and shape
+        and math.dist((shape.semi_major_metre, shape.semi_minor_metre), AXES_M) > 1
+    ):
+        raise InputError(
+            f"PROJ knows no shift from the datum of {layer} ({crs.datum and crs.datum.name}, on {shape.name}) to the "
+            "scene's, so it may lie hundreds of metres off: give --map-crs an EPSG code, or a string with +towgs84."
+        )
 
 
 def full_turn(crs: CRS) -> float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import re
 import threading
@@ -10,13 +11,19 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.request import urlopen
 
+from sar2map.pipeline.credentials import guard_gdal_logs, public
 from sar2map.pipeline.errors import InputError
 
 GDAL_NAME = re.compile(r"/vsi|[A-Za-z][A-Za-z0-9_+]+:")  # a virtual file, a URL or a subdataset, not a plain path
-SUBDATASET = re.compile(r'(\w+:)"(.+)"(:.*)')  # a driver, a file and a part of it
+SUBDATASET = re.compile(r'(?i)(\w+(?=:")|hdf5|netcdf):"?((?<=").+(?=")|.+(?=:))"?:(.*)')  # driver, file and part
+ZIP_MEMBER = re.compile(r"(?i)/vsizip/\{?((?<=\{).+(?=\})|.+?\.zip)\}?/(.+)")
+SCHEMES = {"http": "/vsicurl/http://", "https": "/vsicurl/https://", "s3": "/vsis3/", "gs": "/vsigs/"}
+TIMEOUT_S = 60  # of silence from a server
 
 _filtering = threading.RLock()  # warning filters are shared by all threads
+guard_gdal_logs()
 
 
 def file_name(path: object) -> str:
@@ -33,12 +40,45 @@ def legible(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def zip_members(path: Path) -> list[str]:
-    """The names in a zip, at any depth. Any other file has none."""
-    if not (path.suffix.lower() == ".zip" and zipfile.is_zipfile(path)):
-        return []
-    with zipfile.ZipFile(path) as archive:
-        return [name for name in archive.namelist() if "__MACOSX" not in name]
+def suffix(name: str) -> str:
+    return Path(public(name)).suffix.lower()
+
+
+def members(name: str, *subfolders: str) -> dict[str, str]:
+    """GDAL's name, by relative path, for what a folder or a zip holds. Hidden files, as macOS leaves, are left out.
+
+    A zip is listed at any depth, and a folder only down to these `subfolders`. GDAL lists no remote zip of one file,
+    but opens the zip as that file: its path is then empty.
+    """
+    import pyogrio
+
+    root, found = name, []
+    if os.path.isdir(name):  # noqa: PTH112 (never raises)
+        found = [
+            file.relative_to(name).as_posix() for each in (".", *subfolders) for file in Path(name, each).glob("*")
+        ]
+    elif suffix(name) == ".zip" and zipfile.is_zipfile(name):
+        with zipfile.ZipFile(name) as archive:
+            root, found = f"/vsizip/{name}", archive.namelist()
+    elif suffix(name) == ".zip" and (remote := re.match(r"(/vsi(?!zip).*)|(https?|s3|gs)://(.*)", name)):
+        root = f"/vsizip/{{{remote[1] or SCHEMES[remote[2]] + remote[3]}}}"
+        try:
+            with quietly():
+                found = [each.removeprefix(f"{root}/") for each in pyogrio.vsi_listtree(root)]
+        except OSError:
+            return {"": root}
+    return {each: f"{root}/{each}" for each in sorted(found) if not re.search(r"(^|/)(\.|__MACOSX)", each)}
+
+
+def read_bytes(name: str) -> bytes:
+    """The whole of a file, of a zip's member or of a web address, for what GDAL has no driver for."""
+    if member := ZIP_MEMBER.fullmatch(name):
+        with zipfile.ZipFile(member[1] if Path(member[1]).is_file() else io.BytesIO(read_bytes(member[1]))) as archive:
+            return archive.read(member[2])
+    if re.match(r"https?://", address := name.removeprefix("/vsicurl/")):
+        with urlopen(address, timeout=TIMEOUT_S) as answer:
+            return answer.read()
+    return Path(name).read_bytes()
 
 
 def check_name(name: str, vectors: bool = False) -> None:
@@ -56,7 +96,7 @@ def absolute_name(name: object) -> str:
     """A name that still opens after a change of directory."""
     name = file_name(name)
     if subdataset := SUBDATASET.fullmatch(name):
-        return f'{subdataset[1]}"{absolute_name(subdataset[2])}"{subdataset[3]}'
+        return f'{subdataset[1].upper()}:"{absolute_name(subdataset[2])}":{subdataset[3]}'
     return name if GDAL_NAME.match(name) and not os.path.lexists(name) else str(Path(name).absolute())
 
 
@@ -66,19 +106,22 @@ def short_name(name: str) -> str:
     >>> short_name("/vsizip//data/a.zip/S1A_IW.SAFE/manifest.safe"), short_name('NETCDF:"/data/gcov.h5":/grids/HHHH')
     ('S1A_IW.SAFE', 'gcov.h5')
     """
-    path = Path(subdataset[2] if (subdataset := SUBDATASET.fullmatch(name)) else name)
+    path = Path(public(subdataset[2] if (subdataset := SUBDATASET.fullmatch(name)) else name))
     return path.parent.name if path.name.lower() == "manifest.safe" else path.name
 
 
 @contextmanager
-def quietly() -> Iterator[None]:
-    """Without warnings about what is expected here: no georeferencing, heights, unclosed rings and the like."""
-    with _filtering, warnings.catch_warnings(action="ignore"):
-        yield
+def quietly() -> Iterator[list[warnings.WarningMessage]]:
+    """Holds back warnings about what is expected here: no georeferencing, heights, unclosed rings and the like."""
+    with _filtering, warnings.catch_warnings(record=True, action="always") as heard:
+        yield heard
 
 
 def root_cause(error: BaseException) -> str:
-    """GDAL's own words, on one line and without advice meant for programmers."""
+    """GDAL's own words, on one line and without advice meant for programmers.
+
+    They may quote a credential, so an error that passes them on is raised `from None`.
+    """
     if error.__cause__:
         return root_cause(error.__cause__)
     return " ".join(str(error).split(";")[0].split()).rstrip(".")

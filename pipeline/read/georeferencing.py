@@ -1,4 +1,4 @@
-"""Where a raster says that its pixels lie: by a geotransform, by ground control points (GCPs) or by RPCs."""
+"""Where a raster says that its pixels lie: by a geotransform, grids, ground control points (GCPs) or RPCs."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ from sar2map.pipeline.read.crs import (
     to_degrees,
     unwrap,
 )
+from sar2map.pipeline.read.geolocation import read_geolocation
 from sar2map.pipeline.transform import Warp
 from sar2map.solvers.compute import Array
 
@@ -55,7 +56,7 @@ class Georeferencing:
     def from_gcps(cls, pixels: Array, xy: Array, crs: Any, size: tuple[int, int]) -> Georeferencing:
         """A thin-plate spline, as in gdalwarp. GCPs at the antimeridian or near a pole are projected first."""
         crs = _as_crs(crs)
-        pixels, xy = _usable_gcps(np.asarray(pixels, float), np.asarray(xy, float))
+        pixels, xy = usable_gcps(np.asarray(pixels, float), np.asarray(xy, float))
         turn = full_turn(crs)
         if turn and (np.ptp(xy[:, 0]) > turn / 2 or np.abs(xy[:, 1]).max() > POLAR_DEGREES * turn / 360):
             source, crs = crs, metric_crs(*middle(to_degrees(crs, xy)))
@@ -107,11 +108,13 @@ class Georeferencing:
 
 
 def read_georeferencing(dataset: Any) -> tuple[Georeferencing | None, str]:
-    """That of an open raster, and what it was read from. A geotransform comes first, then GCPs, as in GDAL."""
+    """That of an open raster, and what it was read from. GCPs beside grids are only a few of their nodes."""
     transform, size = dataset.transform, (dataset.width, dataset.height)
     has_transform = not (transform.is_identity or transform.is_degenerate) and np.isfinite(transform.determinant)
     if has_transform and dataset.crs and is_on_earth(_as_crs(dataset.crs)):
         return Georeferencing.from_affine(transform, dataset.crs), "geotransform"
+    if grids := read_geolocation(dataset):
+        return Georeferencing.from_gcps(*grids, size), "grids of coordinates"
     gcps, crs = dataset.gcps
     if gcps and crs and is_on_earth(_as_crs(crs)):
         table = np.array([(gcp.col, gcp.row, gcp.x, gcp.y) for gcp in gcps])
@@ -136,9 +139,9 @@ def _as_crs(crs: Any) -> CRS:
     return crs_of(crs.srs if isinstance(crs, CRS) else crs.to_wkt() if hasattr(crs, "to_wkt") else crs)
 
 
-def _usable_gcps(pixels: Array, xy: Array) -> tuple[Array, Array]:
+def usable_gcps(pixels: Array, xy: Array) -> tuple[Array, Array]:
     """Those that are finite, one to a pixel, and not too many."""
-    finite = np.isfinite(pixels + xy).all(axis=1)
+    finite = np.isfinite(np.hstack([pixels, xy])).all(axis=1)
     pixels, xy = pixels[finite], xy[finite]
     cells = np.round(pixels, 2)
     if len(pixels) > MOST_GCPS:

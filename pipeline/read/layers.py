@@ -4,23 +4,28 @@ from __future__ import annotations
 
 import logging
 import math
+import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 import pyogrio
 import shapely
 from pyogrio.errors import DataLayerError, DataSourceError
 from pyproj import CRS
 
+from sar2map.pipeline.credentials import public
 from sar2map.pipeline.errors import InputError
-from sar2map.pipeline.read.files import quietly, root_cause
+from sar2map.pipeline.read.condition import Condition
+from sar2map.pipeline.read.files import quietly, root_cause, suffix
 from sar2map.pipeline.read.paths import Bounds, Paths, touching
 from sar2map.solvers.compute import Array
 
@@ -35,10 +40,6 @@ SMALL_BYTES = 16 * 2**20  # a smaller file with no spatial index is quicker to h
 # A larger one is indexed for more than was asked, by these shares of its size on each side:
 FIRST_MARGIN = 0.25  # the first request is usually the whole scene,
 LATER_MARGIN = 3.0  # and if it was not, a few scans reach any size
-
-
-class BadFilter(InputError):
-    """The `where` expression does not fit a layer."""
 
 
 @dataclass(frozen=True)
@@ -57,12 +58,13 @@ class Source(ABC):
     crs: Any  # as stated; None if it is not
     bounds: Bounds  # may also enclose points, and features that `where` leaves out
     count: int
+    id_field: str | None = None  # what the file calls its FIDs, if it has a column of them
 
     def __init__(self, file: str | None, name: str, where: str | None) -> None:
         self.file, self.name, self.where = file, name, where
 
     def __str__(self) -> str:
-        return f"layer {self.name} of {self.file}" if self.file else self.name
+        return f"layer {self.name} of {public(self.file)}" if self.file else self.name
 
     def strips(self, within: Bounds) -> list[Bounds]:
         """These bounds, cut so that each part is likely to hold a modest number of features."""
@@ -82,62 +84,83 @@ class Source(ABC):
         """At least those that touch these bounds."""
 
     @abstractmethod
-    def frame(self, within: Bounds) -> Any:
-        """The features that touch these bounds, as a GeoDataFrame indexed by id."""
+    def first(self, count: int | None) -> Paths:
+        """At least those of the first so many features."""
 
     @abstractmethod
-    def has_lines(self) -> bool: ...
+    def frame(self, within: Bounds = EVERYWHERE) -> Any:
+        """The features that touch these bounds, or else all, as a GeoDataFrame indexed by id."""
+
+    def has_lines(self) -> bool:
+        return any(len(self.first(count).ids) for count in (PROBE_FEATURES, None))
 
 
 class FileSource(Source):
     """Read in one of three ways: through the file's spatial index, through one made here, or whole and once."""
 
     def __init__(self, file: str, name: str, where: str | None) -> None:
-        super().__init__(file, name, where)
-        self.bounds, self._indexed = EVERYWHERE, False
+        super().__init__(file, public_layer(file, name), where)
+        self._layer, self.bounds, self._indexed = name, EVERYWHERE, False
         self._whole: Paths | None = None
         self._index: tuple[Bounds, Array, Array] | None = None  # a region, and its features' ids and bounds
         self._indexing = threading.Lock()
         path = Path(file)
-        if path.suffix.lower() == ".shp" and path.is_file():
+        if suffix(file) == ".shp" and path.is_file():
             _check_length(path)
-        if path.suffix.lower() not in TEXT_SUFFIXES:
-            with self._faults():
-                info = pyogrio.read_info(file, layer=name, force_total_bounds=True)
-            self._indexed = info["capabilities"]["fast_spatial_filter"]
-            is_small = path.is_file() and path.stat().st_size <= SMALL_BYTES
+        self._condition = Condition(where, self._info["fields"], str(self)) if where else None
+        if suffix(file) not in TEXT_SUFFIXES:
+            info, is_small = self._info, os.path.isfile(file) and path.stat().st_size <= SMALL_BYTES  # noqa: PTH113
+            self._indexed, self.id_field = info["capabilities"]["fast_spatial_filter"], info["fid_column"] or None
             if self._indexed or (info["capabilities"]["random_read"] and not is_small):
                 self.crs, self.count, self.bounds = info["crs"], info["features"], info["total_bounds"] or EVERYWHERE
                 return
-        self._whole, self.crs, present = self._read(where=where)
-        self.count = len(present)
-        if not present.all():
-            log.warning("%d of %d features in %s have no readable geometry", (~present).sum(), self.count, self)
+        meta, ids, wkb, _ = self._call(pyogrio.raw.read, columns=[], force_2d=True, return_fids=True)
+        kept = np.isin(ids, self._selected()) if where else slice(None)
+        self._whole, self.crs, self.count = Paths.from_wkb(wkb[kept], ids[kept]), meta["crs"], len(ids[kept])
+        if absent := (~wkb[kept].astype(bool)).sum():
+            log.warning("%d of %d features in %s have no readable geometry", absent, self.count, self)
         self.bounds = _enclosing(self._whole.bounds)
 
     def paths(self, within: Bounds) -> Paths:
         if self._whole:
             return self._whole
-        if self._indexed:
-            return self._read(where=self.where, bbox=self._bbox(within))[0]
-        ids, bounds = self._index_of(within)
-        return self._read(fids=ids[touching(bounds, within)])[0]
+        if not self._indexed:
+            ids, bounds = self._index_of(within)
+            return self._read(fids=ids[touching(bounds, within)])
+        return self._read(fids=self._selected(within)) if self.where else self._read(bbox=self._bbox(within))
+
+    def first(self, count: int | None) -> Paths:
+        return self._whole or self._read(
+            **{"fids": self._selected(most=count)} if self.where else {"max_features": count}
+        )
 
     def expect(self, within: Bounds) -> None:
         if not (self._whole or self._indexed):
             self._index_of(within)
 
-    def frame(self, within: Bounds) -> Any:
-        with self._faults():
-            return pyogrio.read_dataframe(
-                self.file, layer=self.name, where=self.where, bbox=self._bbox(within), force_2d=True,
-                fid_as_index=True, on_invalid="fix",
-            )  # fmt: skip
+    def frame(self, within: Bounds = EVERYWHERE) -> Any:
+        """Through Arrow, which keeps every attribute's type and its nulls."""
+        import geopandas
+        import pandas
 
-    def has_lines(self) -> bool:
-        if self._whole:
-            return len(self._whole.ids) > 0
-        return any(len(self._read(where=self.where, max_features=most)[0].ids) for most in (PROBE_FEATURES, None))
+        with self._batches(bbox=self._bbox(within)) as (meta, batches):
+            table = batches.read_all()
+        ids, at = table[0].to_numpy(), table.schema.get_all_field_indices(meta["geometry_name"] or "wkb_geometry")[-1]
+        kept = self._condition.holds(table.remove_column(0), ids) if self._condition else np.ones(len(ids), bool)
+        ids, table = ids[kept], table.filter(kept)
+        try:
+            shapes = shapely.from_wkb(table[at].to_numpy(), on_invalid="fix")
+        except NotImplementedError:  # curves, which only pyogrio's other reader turns into lines
+            shapes = shapely.from_wkb(self._call(pyogrio.raw.read, columns=[], fids=ids)[2], on_invalid="fix")
+        fields = (
+            table.remove_column(at).remove_column(0).to_pandas(types_mapper=pandas.ArrowDtype).reindex(range(len(ids)))
+        )
+        fields = fields.rename(columns={"geometry": "geometry_2"})
+        return geopandas.GeoDataFrame(fields, geometry=shapes, crs=meta["crs"]).set_axis(ids)
+
+    @cached_property
+    def _info(self) -> dict[str, Any]:
+        return self._call(pyogrio.read_info, force_total_bounds=True)
 
     def _bbox(self, within: Bounds) -> Bounds | None:
         return None if _encloses(within, self.bounds) else within
@@ -147,73 +170,85 @@ class FileSource(Source):
             held = self._index[0] if self._index else None
             if not self._index or not (_encloses(self._index[0], within) or _encloses(self._index[0], self.bounds)):
                 region = _grown(held or within, within, LATER_MARGIN if held else FIRST_MARGIN)
-                with self._faults():
-                    found = pyogrio.read_bounds(self.file, layer=self.name, where=self.where, bbox=self._bbox(region))
-                self._index = region, found[0], found[1]
+                ids, bounds = self._call(pyogrio.read_bounds, bbox=self._bbox(region))
+                kept = np.isin(ids, self._selected(region)) if self.where else slice(None)
+                self._index = region, ids[kept], bounds[:, kept]
             return self._index[1:]
 
-    def _read(self, **selection: Any) -> tuple[Paths, str | None, Array]:
-        """The paths, the CRS and which features have a geometry."""
-        columns: list[str] | None = None if selection.get("where") else []  # some drivers filter on those read
+    def _selected(self, within: Bounds = EVERYWHERE, most: int | None = None) -> Array:
+        """The ids of the features that meet the condition."""
+        assert self._condition
+        found, bbox = [np.empty(0, np.int64)], self._bbox(within)
+        with self._batches(bbox=bbox, columns=self._condition.fields, read_geometry=bool(bbox)) as (_, batches):
+            for batch in batches:
+                ids = batch[0].to_numpy()
+                found.append(ids[self._condition.holds(batch.remove_column(0), ids)])
+                if most and sum(map(len, found)) >= most:
+                    break
+        return np.concatenate(found)[:most]
+
+    def _read(self, **selection: Any) -> Paths:
+        _, ids, wkb, _ = self._call(pyogrio.raw.read, columns=[], force_2d=True, return_fids=True, **selection)
+        return Paths.from_wkb(wkb, ids)
+
+    @contextmanager
+    def _batches(self, **selection: Any) -> Iterator[Any]:
+        """The ids come first. GDAL recodes a shapefile's text only if it is told from what."""
+        is_untold = suffix(str(self.file)) == ".shp" and self._info["encoding"] != "UTF-8"
+        selection |= {"encoding": "cp1252" if is_untold else None, "return_fids": True, "use_pyarrow": True}
+        with self._faults(), pyogrio.open_arrow(self.file, layer=self._layer, **selection) as opened:
+            yield opened
+
+    def _call(self, reader: Any, **options: Any) -> Any:
         with self._faults():
-            meta, ids, wkb, _ = pyogrio.raw.read(
-                self.file, layer=self.name, columns=columns, force_2d=True, return_fids=True, **selection
-            )
-        return Paths.from_wkb(wkb, ids), meta["crs"], wkb.astype(bool)
+            return reader(self.file, layer=self._layer, **options)
 
     @contextmanager
     def _faults(self) -> Iterator[None]:
         try:
             with quietly():
                 yield
-        except (ValueError, DataLayerError, DataSourceError) as error:
-            if self.where and "SQL" in str(error):
-                with quietly():
-                    raise bad_filter(self, list(pyogrio.read_info(self.file, layer=self.name)["fields"])) from error
-            raise unreadable(str(self.file), error) from error
+        except (ValueError, OSError, DataLayerError, DataSourceError) as error:
+            raise unreadable(str(self.file), error) from None
 
 
 class FrameSource(Source):
     def __init__(self, frame: Any, file: str | None, name: str, where: str | None) -> None:
         super().__init__(file, name, where)
         frame = frame.reset_index(drop=True)
-        self._frame = frame.iloc[self._selected(frame)] if where else frame
-        self._geometries, self._ids = np.asarray(self._frame.geometry.array), self._frame.index.to_numpy()
+        if where:
+            fields = {str(column): column for column in frame.columns if column != frame.geometry.name}
+            condition = Condition(where, fields, str(self))
+            table = pa.table({name: as_arrow(frame[fields[name]]) for name in condition.fields})
+            frame = frame[condition.holds(table, frame.index.to_numpy())]
+        self._frame, self._geometries, self._ids = frame, np.asarray(frame.geometry.array), frame.index.to_numpy()
         self._bounds = np.ascontiguousarray(shapely.bounds(self._geometries).T)
-        self.crs, self.count = frame.crs, len(self._frame)
-        self.bounds = _enclosing(self._bounds)
+        self.crs, self.count, self.bounds = frame.crs, len(frame), _enclosing(self._bounds)
 
     def paths(self, within: Bounds) -> Paths:
         return self._paths(touching(self._bounds, within))
 
-    def frame(self, within: Bounds) -> Any:
-        return self._frame[touching(self._bounds, within)]
+    def first(self, count: int | None) -> Paths:
+        return self._paths(slice(count))
 
-    def has_lines(self) -> bool:
-        return any(len(self._paths(rows).ids) for rows in (slice(PROBE_FEATURES), slice(None)))
+    def frame(self, within: Bounds = EVERYWHERE) -> Any:
+        return self._frame if within == EVERYWHERE else self._frame[touching(self._bounds, within)]
 
     def _paths(self, rows: Any) -> Paths:
         return Paths.from_wkb(shapely.to_wkb(self._geometries[rows], output_dimension=2, byte_order=1), self._ids[rows])
 
-    def _selected(self, frame: Any) -> list[int]:
-        """The filter is SQL here too, so that it means the same for every map."""
-        import sqlite3
 
-        named = [column for column in frame.columns if str(column).lower() in str(self.where).lower()]
-        table = frame[[column for column in named if frame[column].dtype.name != "geometry"]]
-        try:
-            with closing(sqlite3.connect(":memory:")) as database:
-                table.to_sql("features", database, index_label="sar2map_row")
-                return [row for (row,) in database.execute(f"SELECT sar2map_row FROM features WHERE {self.where}")]
-        except sqlite3.Error as error:
-            raise bad_filter(self, [name for name in frame.columns if name != frame.geometry.name]) from error
+def as_arrow(column: Any) -> Any:
+    """A pandas column. One that holds values of unlike types becomes text."""
+    try:
+        return pa.array(column, from_pandas=True)
+    except (pa.ArrowException, TypeError, OverflowError):
+        return pa.array(column.astype(object).map(str, na_action="ignore"), from_pandas=True)
 
 
-def bad_filter(source: Source, fields: list[Any]) -> BadFilter:
-    return BadFilter(
-        f'--where "{source.where}" does not fit {source}: write an SQL condition such as "kind = \'road\'" '
-        f"on its fields ({', '.join(map(str, fields)) or 'it has none'})."
-    )
+def public_layer(file: str, name: str) -> str:
+    """GDAL may name a layer after the end of its address, where the credential is."""
+    return Path(public(file)).stem if name in file and name not in public(file) else name
 
 
 def unreadable(file: str, error: Exception) -> InputError:

@@ -15,10 +15,10 @@ from pyproj import CRS
 from sar2map.pipeline.errors import InputError
 from sar2map.pipeline.read import linework
 from sar2map.pipeline.read.catalogue import find_sources, layers_of, source_crs
-from sar2map.pipeline.read.crs import Operation, metric_crs, middle, operation, to_degrees
+from sar2map.pipeline.read.crs import Operation, check_datum, metric_crs, middle, operation, to_degrees
 from sar2map.pipeline.read.georeferencing import Box, Georeferencing
 from sar2map.pipeline.read.layers import EVERYWHERE, Layer, Source
-from sar2map.pipeline.read.view import View, lattice
+from sar2map.pipeline.read.viewport import Viewport, lattice
 from sar2map.solvers.compute import Array
 
 log = logging.getLogger(__name__)
@@ -50,9 +50,9 @@ def open_maps(
 class Maps:
     """Boxes are (left, top, right, bottom) in the pixels of a georeferencing. Several threads may read at once."""
 
-    def __init__(self, sources: list[Source], systems: list[CRS]) -> None:
+    def __init__(self, sources: list[Source], systems: list[CRS], again: bool = False) -> None:
         self.layers = [Layer(s.file, s.name, crs, s.where) for s, crs in zip(sources, systems, strict=True)]
-        self._sources = sources
+        self.sources, self._again = sources, again  # maps that are opened again move no scene
         self._operations: dict[tuple[int, str], Operation] = {}
         self._latest: dict[int, Operation] = {}
         self._lock = threading.Lock()
@@ -79,8 +79,8 @@ class Maps:
             [np.empty((0, 2), int)],
             [np.empty(0, bool)],
         )
-        for k, view in enumerate(self._views(georeferencing, box)):
-            for found, its_edges, its_paths in view.edges(PIECE * scale_px):
+        for k, viewport in enumerate(self._viewports(georeferencing, box)):
+            for found, its_edges, its_paths in viewport.edges(PIECE * scale_px):
                 edges.append(its_edges)
                 paths.append(its_paths + sum(map(len, areal)))
                 features.append(np.column_stack([np.full(len(found.ids), k), found.ids]))
@@ -99,8 +99,8 @@ class Maps:
         """
         columns, rows = (int(np.ceil((box[k + 2] - box[k]) / cell_px)) for k in range(2))
         total = np.zeros(rows * columns)
-        for view in self._views(georeferencing, box):
-            for points, length_px in view.spread(cell_px / 8):
+        for viewport in self._viewports(georeferencing, box):
+            for points, length_px in viewport.spread(cell_px / 8):
                 inside = ((points >= box[:2]) & (points < box[2:])).all(axis=1)
                 column, row = ((points[inside] - box[:2]) // cell_px).astype(int).T
                 total += length_px * np.bincount(row * columns + column, minlength=total.size)
@@ -108,15 +108,15 @@ class Maps:
 
     def overlaps(self, georeferencing: Georeferencing, box: Box) -> bool:
         """Whether the bounds of any layer touch the box."""
-        return any(view.regions for view in self._views(georeferencing, box))
+        return any(viewport.regions for viewport in self._viewports(georeferencing, box))
 
     def features(self, georeferencing: Georeferencing, box: Box) -> list[Any]:
         """A GeoDataFrame for each layer: its whole features that touch the box, indexed by id, in the scene's CRS."""
-        return [view.features() for view in self._views(georeferencing, box)]
+        return [viewport.features() for viewport in self._viewports(georeferencing, box)]
 
     def grid(self, pixel_m: float) -> tuple[Georeferencing, tuple[int, int, int, int]]:
         """A north-up grid that is true to scale at the map, and the box of the whole map in its pixels."""
-        outlines = [_outline(source) for source in self._sources]
+        outlines = [_outline(source) for source in self.sources]
         degrees = np.vstack([to_degrees(layer.crs, xy) for layer, xy in zip(self.layers, outlines, strict=True)])
         degrees = degrees[np.isfinite(degrees).all(axis=1)]
         if not len(degrees):
@@ -144,20 +144,26 @@ class Maps:
             if layer["layer"] not in openers:
                 raise InputError(f"{layer['file']} no longer has the layer {layer['layer']}: give the map again.")
             sources.append(openers[layer["layer"]](layer["where"]))
-        return cls(sources, [source_crs(s, layer["crs"]) for s, layer in zip(sources, stored["layers"], strict=True)])
+        return cls(
+            sources,
+            [source_crs(s, layer["crs"]) for s, layer in zip(sources, stored["layers"], strict=True)],
+            again=True,
+        )
 
-    def _views(self, georeferencing: Georeferencing, box: Box) -> list[View]:
+    def _viewports(self, georeferencing: Georeferencing, box: Box) -> list[Viewport]:
         """Each layer keeps to the operation chosen for the first box, so that all windows of a scene agree."""
         centre = georeferencing.to_map(np.reshape(box, (2, 2)).mean(axis=0))
-        views = []
-        for k, (layer, source) in enumerate(zip(self.layers, self._sources, strict=True)):
+        viewports = []
+        for k, (layer, source) in enumerate(zip(self.layers, self.sources, strict=True)):
             key = k, georeferencing.crs.srs
             with self._lock:
                 if key not in self._operations:
                     self._operations[key] = operation(layer.crs, georeferencing.crs, centre)
                 self._latest[k] = self._operations[key]
-            views.append(View(source, layer.crs, self._operations[key], georeferencing, box))
-        return views
+            viewports.append(Viewport(source, layer.crs, self._operations[key], georeferencing, box))
+            if viewports[-1].regions and not self._again:
+                check_datum(layer.crs, self._operations[key], source)
+        return viewports
 
 
 def _outline(source: Source) -> Array:

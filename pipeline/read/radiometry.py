@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sar2map.pipeline.read.raster import ANCILLARY
+from sar2map.pipeline.read.bands import ANCILLARY
 from sar2map.solvers.compute import Array
 
 UNITS = ("power", "amplitude", "db", "scaled-db", "complex")
@@ -66,7 +66,7 @@ def detect_channels(samples: Array, names: list[str], whole: bool, units: str | 
     bands = list(range(len(samples)))
     if samples.dtype.kind == "c":
         return [_levelled(Channel((band,), "complex"), np.abs(samples[band])) for band in bands]
-    pairs = [(k, k + 1) for k in bands[:-1:2] if units == "complex" or (not units and _are_iq(*samples[k : k + 2]))]
+    pairs = [(k, k + 1) for k in bands[:-1:2] if units == "complex" or (not units and are_iq(*samples[k : k + 2]))]
     if pairs:
         return [_levelled(Channel(pair, "complex"), np.hypot(*samples[list(pair)])) for pair in pairs]
     if len(bands) > 1 and not chosen:
@@ -140,7 +140,7 @@ def _speckle_slope(means: Array, spreads: Array) -> float:
     return math.log(bright_spread / dark_spread) / math.log(bright_mean / dark_mean)
 
 
-def _are_iq(first: Array, second: Array) -> bool:
+def are_iq(first: Array, second: Array) -> bool:
     """I and Q are equally spread about zero, and their signs are unrelated, unlike two bands of decibels."""
     both = np.isfinite(first + second) & (first != 0) & (second != 0)
     i, q = first[both], second[both]

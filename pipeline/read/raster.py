@@ -1,55 +1,42 @@
-"""Opening a raster under the name that a user has for it, and reading it from several threads."""
+"""Opening a raster, with its other half if I and Q are stored apart, and reading it from several threads."""
 
 from __future__ import annotations
 
-import logging
-import os
 import re
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
+from xml.etree import ElementTree
 
 import numpy as np
 import rasterio
+import rasterio.shutil
 from rasterio.errors import RasterioError
-from rasterio.windows import Window
 
 from sar2map.pipeline.errors import InputError
-from sar2map.pipeline.read.files import GDAL_NAME, absolute_name, check_name, quietly, root_cause, zip_members
+from sar2map.pipeline.read.bands import Bands
+from sar2map.pipeline.read.files import absolute_name, check_name, file_name, quietly, root_cause, suffix
+from sar2map.pipeline.read.radiometry import are_iq
+from sar2map.pipeline.read.sample import sample_scene
 
-log = logging.getLogger(__name__)
-
-RASTER_SUFFIXES = (".tif", ".tiff", ".img", ".nitf", ".ntf", ".jp2")  # sought in a folder or a zip
-MOST_TRIED = 8  # rasters of one product that are looked into when their names do not decide
-POLARISATION = re.compile(r"(?<![a-z])(vv|hh|vh|hv)\1?(?![a-z])", re.IGNORECASE)
-BACKSCATTER = re.compile(r"sigma|gamma|beta|amplitude|intensity|backscatter", re.IGNORECASE)
-ANCILLARY = re.compile(
-    r"angle|incid|phase|elevation|height|mask|layover|shadow|coherence|ratio(?!n)|looks|factor|noise|latitude|longitude"
-    r"|(?<![a-z])(dem|inc|lia|lat|lon|area)(?![a-z])",
-    re.IGNORECASE,
-)
+HALVES = (("i", "q"), ("I", "Q"), ("real", "imag"), ("Real", "Imag"), ("re", "im"))  # as words of the rasters' names
 
 
 class Raster:
     """A GDAL dataset serves one thread at a time, so each reader borrows one, and more are opened as needed."""
 
-    def __init__(self, source: Any, part: str | None = None) -> None:
-        """`source` is a name or an open dataset; `part` picks among the rasters of a container, by name."""
-        given = hasattr(source, "read") and hasattr(source, "transform")
+    def __init__(self, source: Any) -> None:
+        """`source` is the name of one raster, or an open dataset."""
+        given = not isinstance(source, str)
         if given and source.closed:
             raise InputError(f"The dataset {source.name} is closed: pass it while it is open, or pass its path.")
-        if not given and not isinstance(source, str | os.PathLike):
-            raise InputError(
-                f"The scene must be a path or an open rasterio dataset, not a {type(source).__name__}: "
-                "the scene comes first, then the map."
-            )
-        dataset, self.is_part = (source, False) if given else _find(absolute_name(source), part)
-        self.is_part &= part is not None  # the name has done its job, and is not that of a band
-        self.path: str = absolute_name(dataset.name)
-        self._idle, self._owned = [dataset], [] if given else [dataset]
+        self.path = absolute_name(source.name if given else source)
+        self._idle: list[Any] = [source] if given else []
+        self._owned: list[Any] = []
         self._turns = threading.Semaphore(1 if given else 64)  # a caller's dataset may have no name that reopens it
+        self._name = self.path if given else _joined_halves(self.path) or self.path
 
     @contextmanager
     def borrow(self) -> Iterator[Any]:
@@ -57,13 +44,11 @@ class Raster:
             try:
                 dataset = self._idle.pop()
             except IndexError:
-                self._owned.append(dataset := _open(self.path))
+                self._owned.append(dataset := open_raster(self._name))
             try:
                 yield dataset
             except RasterioError as error:
-                raise InputError(
-                    f"The scene {self.path} is truncated or damaged ({root_cause(error)}): download or copy it again."
-                ) from error
+                raise damaged(dataset, error) from None
             finally:
                 self._idle.append(dataset)
 
@@ -74,119 +59,83 @@ class Raster:
             self._owned.pop().close()
 
 
-def _find(name: str, part: str | None) -> tuple[Any, bool]:
-    """Open a raster, or the backscatter within a folder, a zip, or an HDF5 or NetCDF file; and say if it was chosen."""
-    path, was_chosen = Path(name), False
-    if not GDAL_NAME.match(name):
-        if not os.path.lexists(path):
-            raise InputError(f"The scene {name} does not exist: check the path.")
-        name, was_chosen = _within(path, part)
-    dataset = _open(name)
-    if dataset.count:
-        _check_length(dataset)
-        return dataset, was_chosen
-    with dataset:
-        parts = dataset.subdatasets
-    chosen = _choose(parts, [each.rpartition(":")[2] for each in parts], part, name)
-    if dataset.driver == "HDF5":  # GDAL's netCDF driver reads the grid's coordinates, and its HDF5 driver does not
-        return _open_placed(f'NETCDF:"{name}":/{chosen.rpartition(":")[2].lstrip("/")}') or _open(chosen), True
-    return _open(chosen), True
+def band_sources(dataset: Any) -> list[tuple[str, int]]:
+    """GDAL's name for the raster that stores each band, and the band's number there."""
+    if dataset.name.startswith("<"):
+        return [
+            (each.text or "", 1)
+            for each in ElementTree.fromstring(dataset.name).iterfind("VRTRasterBand/*/SourceFilename")
+        ]
+    name = dataset.files[0] if re.match(r"[\w+]+://", dataset.name) else dataset.name  # zip:// is rasterio's own
+    return [(name, band) for band in dataset.indexes]
 
 
-def _open_placed(name: str) -> Any:
+def name_of(dataset: Any) -> str:
+    return band_sources(dataset)[0][0] if dataset.name.startswith("<") else dataset.name
+
+
+def damaged(dataset: Any, error: Exception) -> InputError:
+    return InputError(f"{name_of(dataset)} is truncated or damaged ({root_cause(error)}): download or copy it again.")
+
+
+def open_raster(name: object) -> Any:
+    check_name(name := file_name(name))
     try:
-        dataset = _open(name)
-    except InputError:
-        return None
-    return dataset if dataset.crs else dataset.close()
-
-
-def _within(path: Path, part: str | None) -> tuple[str, bool]:
-    """The name of the raster that a folder, a zip or a SNAP header stands for, and whether there was a choice."""
-    if path.suffix.lower() == ".dim" and path.with_suffix(".data").is_dir():
-        path = path.with_suffix(".data")
-    if path.is_dir():
-        root, members = str(path), [str(file.relative_to(path)) for file in sorted(path.iterdir())]
-    else:
-        root, members = f"/vsizip/{path}", zip_members(path)
-    manifests = [name for name in members if Path(name).name.lower() == "manifest.safe"]
-    rasters = manifests or [name for name in members if name.lower().endswith(RASTER_SUFFIXES)]
-    if not rasters:
-        return str(path), False
-    if len(rasters) == 1:
-        return f"{root}/{rasters[0]}", False
-    return _choose([f"{root}/{name}" for name in rasters], rasters, part, str(path)), True
-
-
-def _choose(names: list[str], labels: list[str], part: str | None, container: str) -> str:
-    """The one that was asked for; else backscatter, co-polarised if there is a choice."""
-
-    def rank(label: str) -> tuple[bool, bool, bool, bool]:
-        last = label.rpartition("/")[2]
-        found = POLARISATION.search(last)
-        alike = found is not None and found[1][0].lower() == found[1][1].lower()
-        return not ANCILLARY.search(last), alike, found is not None, bool(BACKSCATTER.search(last))
-
-    wanted = [label for label in labels if part is None or part.lower() in label.lower()]
-    if not wanted:
-        choices = f"choose one of {', '.join(labels[:12])} with --band" if labels else "give a radar image"
-        raise InputError(f"{container} holds no raster{f' named {part}' if part else ''}: {choices}.")
-    top = max(map(rank, wanted))
-    tied = [names[labels.index(label)] for label in wanted if rank(label) == top][:MOST_TRIED]
-    best = tied[0] if len(tied) == 1 else max(tied, key=_promise)
-    if len(wanted) > 1:
-        level = logging.INFO if len(tied) == 1 else logging.WARNING
-        log.log(level, "%s holds several rasters: reading %s (--band chooses another)", container, best)
-    return best
-
-
-def _promise(name: str) -> tuple[bool, int]:
-    """Where names tell nothing: whether its middle goes up and down as speckle does, and its size."""
-    try:
-        with _open(name) as dataset:
-            steps = np.diff(
-                np.abs(dataset.read(1, window=Window(dataset.width // 2, dataset.height // 2, 32, 8))) * 1.0
-            )
-            return bool((steps[:, 1:] * steps[:, :-1] < 0).sum() > steps.size / 8), dataset.width * dataset.height
-    except (InputError, RasterioError):
-        return False, 0
-
-
-def _check_length(dataset: Any) -> None:
-    """GDAL reads what is missing from an ENVI file as zeros."""
-    file = Path(dataset.name)
-    if dataset.driver == "ENVI" and file.is_file() and dataset.tags(ns="ENVI").get("file_compression") != "1":
+        with quietly():
+            dataset = rasterio.open(name)
+    except RasterioError as error:
+        if _is_vector(name):
+            raise InputError(f"{name} is a vector map, not a raster: give the scene first, then the map.") from None
+        raise InputError(f"{name} cannot be read ({root_cause(error)}): check that it is a complete raster.") from None
+    if dataset.driver == "ENVI" and Path(name).is_file() and dataset.tags(ns="ENVI").get("file_compression") != "1":
         needed = dataset.width * dataset.height * dataset.count * np.dtype(dataset.dtypes[0]).itemsize
-        if file.stat().st_size < needed:
+        if Path(name).stat().st_size < needed:  # GDAL would read what is missing as zeros
             dataset.close()
-            raise InputError(f"The scene {file} is truncated: its header promises {needed:,} bytes; copy it again.")
+            raise InputError(f"{name} is truncated: its header promises {needed:,} bytes; copy it again.")
+    return dataset
 
 
-def _open(name: str) -> Any:
-    check_name(name)
+def opened_if_raster(name: str) -> AbstractContextManager[Any]:
+    """Gives the dataset, or None."""
     try:
         with quietly():
             return rasterio.open(name)
-    except RasterioError as error:
-        if _is_vector(name):
-            raise InputError(f"{name} is a vector map, not a scene: give the scene first, then the map.") from error
-        raise InputError(
-            f"The scene {name} cannot be read ({root_cause(error)}): check that it is a complete raster file."
-        ) from error
+    except (RasterioError, UnicodeError):
+        return nullcontext()
 
 
-def is_raster(name: str) -> bool:
-    try:
-        with quietly(), rasterio.open(name):
-            return True
-    except RasterioError:
-        return False
+def _joined_halves(name: str) -> str | None:
+    """The text of a VRT of I and Q, if this raster is one of them and the other lies beside it."""
+    for half in HALVES:
+        word = re.compile(rf"(?<![^\W_])({'|'.join(half)})(?![^\W_])(?=[^/:]*$)")
+        if not word.search(name):
+            continue
+        names = [word.sub(each, name, count=1) for each in half]
+        with opened_if_raster(names[0]) as i, opened_if_raster(names[1]) as q:
+            if not (i and q and i.count == q.count == 1 and (i.shape, i.dtypes) == (q.shape, q.dtypes)):
+                continue
+        root, other = map(_as_vrt, names)
+        ElementTree.SubElement(root, "VRTRasterBand", other.findall("VRTRasterBand")[0].attrib, band="2").extend(
+            other.findall("VRTRasterBand/*")
+        )
+        with open_raster(text := ElementTree.tostring(root, encoding="unicode")) as both:
+            values = sample_scene(both, Bands.of(both, [1, 2])).values
+        if values.dtype.kind != "c" and are_iq(*values):
+            return text
+    return None
+
+
+def _as_vrt(name: str) -> ElementTree.Element:
+    with open_raster(name) as dataset, rasterio.MemoryFile(ext=".vrt") as memory:
+        rasterio.shutil.copy(dataset, memory.name, driver="VRT")
+        return ElementTree.fromstring(memory.read())
 
 
 def _is_vector(name: str) -> bool:
     import pyogrio
 
     try:
-        return name.lower().endswith("parquet") or len(pyogrio.list_layers(name)) > 0
+        with quietly():
+            return suffix(name).endswith("parquet") or len(pyogrio.list_layers(name)) > 0
     except pyogrio.errors.DataSourceError:
         return False

@@ -30,6 +30,7 @@ from rasterio.windows import Window
 from sar2map.pipeline.errors import InputError
 from sar2map.pipeline.read.bands import BandChoice, Bands, band_name, candidate_bands, split_choice
 from sar2map.pipeline.read.georeferencing import read_georeferencing
+from sar2map.pipeline.read.products import find_raster
 from sar2map.pipeline.read.radiometry import UNITS, detect_channels, power_floor
 from sar2map.pipeline.read.raster import Raster
 from sar2map.pipeline.read.sample import sample_scene
@@ -50,15 +51,23 @@ STRIP_SAMPLES = 2**22  # pixels converted at a time, which bounds memory
 def open_scene(scene: Any, band: BandChoice = None, units: str | None = None, again: bool = False) -> Iterator[Scene]:
     """Open a path or take an open rasterio dataset. `band` (numbers or names) and `units` override detection.
 
-    What was detected is logged, unless the scene is being opened `again`.
+    A scene that is opened `again` is given by its `path`, and what was detected is not logged.
     """
     if units is not None and str(units).lower() not in UNITS:
         raise InputError(f"There are no units called {units}: give --units one of {', '.join(UNITS)}.")
     choice = split_choice(band)
     part = choice[0] if len(choice) == 1 and isinstance(choice[0], str) else None
+    is_open, is_part = hasattr(scene, "read") and hasattr(scene, "transform"), False
+    if not is_open and not isinstance(scene, str | os.PathLike):
+        raise InputError(
+            f"The scene must be a path or an open rasterio dataset, not a {type(scene).__name__}: "
+            "the scene comes first, then the map."
+        )
+    if not (is_open or again):
+        scene, is_part = find_raster(scene, part)
     cache = {} if "GDAL_CACHEMAX" in os.environ else {"GDAL_CACHEMAX": CACHE_BYTES}
-    with rasterio.Env(**cache), closing(Raster(scene, part)) as raster:
-        opened = Scene(raster, [] if raster.is_part else choice, units and units.lower())
+    with rasterio.Env(**cache), closing(Raster(scene)) as raster:
+        opened = Scene(raster, [] if is_part else choice, units and units.lower())
         if not again:
             log.info("Scene: %s", opened)
         yield opened
@@ -68,7 +77,7 @@ class Scene:
     """`flaw` says why the scene cannot be registered to any map (empty, constant or too small), or is None."""
 
     def __init__(self, raster: Raster, choice: list[int | str], units: str | None) -> None:
-        self._raster, self.path = raster, raster.path
+        self.raster, self.path = raster, raster.path
         with raster.borrow() as dataset:
             self.width: int = dataset.width
             self.height: int = dataset.height
@@ -129,7 +138,7 @@ class Scene:
         def read_strip(row: int) -> None:
             height = min(step, last_row - row)
             window = Window(left + first_column * looks, top + row * looks, columns * looks, height * looks)
-            with self._raster.borrow() as dataset:
+            with self.raster.borrow() as dataset:
                 stored, mask = self._bands.read(dataset, window, (height * samples, columns * samples))
             power = _multilook(self._power(self._bands.values(stored, mask, self._fill)), samples)
             power += self._floor

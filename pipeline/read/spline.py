@@ -22,7 +22,7 @@ def fit(pixels: Array, xy: Array, size: tuple[int, int]) -> tuple[Array, Warp]:
     """The 2 x 3 affine matrix and the warp, for a scene of this width and height."""
     low = np.clip(pixels.min(axis=0), -REACH_PX, 0)
     high = np.clip(pixels.max(axis=0), size, np.add(size, REACH_PX))
-    spline = _ThinPlate(pixels, xy)
+    spline = ThinPlate(pixels, xy)
     inside = ((pixels >= low) & (pixels <= high)).all(axis=1)
     area = float(np.prod(high - low))
     spacing_px = math.sqrt(area / max(len(pixels), 64)) / 2
@@ -36,33 +36,32 @@ def fit(pixels: Array, xy: Array, size: tuple[int, int]) -> tuple[Array, Warp]:
         spacing_px = max(0.85 * spacing_px * math.sqrt(TOLERANCE_PX / error_px), finest_px)  # error goes as spacing^2
 
 
-class _ThinPlate:
-    def __init__(self, pixels: Array, values: Array) -> None:
-        self.origin, self.scale, self.mean = pixels.mean(axis=0), np.ptp(pixels, axis=0).max(), values.mean(axis=0)
-        self.knots = (pixels - self.origin) / self.scale
-        plane = np.column_stack([self.knots, np.ones(len(pixels))])
-        bending = _bend(((self.knots[:, None] - self.knots) ** 2).sum(axis=2))
-        system = np.block([[bending, plane], [plane.T, np.zeros((3, 3))]])
-        self.weights = np.linalg.solve(system, np.vstack([values - self.mean, np.zeros((3, 2))]))
+class ThinPlate:
+    """Through `values` `(n, k)` at `points` `(n, 2)`. Both axes share one scale, as they do in GDAL."""
 
-    def on_lattice(self, columns: Array, rows: Array) -> Array:
-        xs, ys = (columns - self.origin[0]) / self.scale, (rows - self.origin[1]) / self.scale
-        across = (xs[:, None] - self.knots[:, 0]) ** 2
-        bent = np.array([_bend(across + (y - self.knots[:, 1]) ** 2) @ self.weights[:-3] for y in ys])
-        per_x, per_y, level = self.weights[-3:]
-        return bent + xs[:, None] * per_x + ys[:, None, None] * per_y + level + self.mean
+    def __init__(self, points: Array, values: Array) -> None:
+        self.origin, self.scale, self.mean = points.mean(axis=0), np.ptp(points, axis=0).max(), values.mean(axis=0)
+        self.knots = (points - self.origin) / self.scale
+        terms = self._terms(points)
+        system = np.vstack([terms, np.hstack([terms[:, -3:].T, np.zeros((3, 3))])])
+        self.weights = np.linalg.solve(system, np.vstack([values - self.mean, np.zeros((3, values.shape[1]))]))
 
+    def __call__(self, points: Array) -> Array:
+        return self._terms(points) @ self.weights + self.mean
 
-def _bend(squared: Array) -> Array:
-    return squared * np.log(squared + 1e-300)
+    def _terms(self, points: Array) -> Array:
+        xs, ys = ((points - self.origin) / self.scale).T
+        squared = (xs[:, None] - self.knots[:, 0]) ** 2 + (ys[:, None] - self.knots[:, 1]) ** 2
+        return np.column_stack([squared * np.log(squared + 1e-300), xs, ys, np.ones(len(xs))])
 
 
-def _sample(spline: _ThinPlate, low: Array, high: Array, spacing_px: float) -> tuple[Array, Warp]:
+def _sample(spline: ThinPlate, low: Array, high: Array, spacing_px: float) -> tuple[Array, Warp]:
     from scipy.ndimage import spline_filter1d
 
     counts = np.ceil((high - low) / spacing_px).astype(int)
     columns, rows = (low[k] + spacing_px * np.arange(-RIM_CELLS, counts[k] + RIM_CELLS + 1) for k in range(2))
-    nodes, values = np.stack(np.meshgrid(columns, rows), axis=-1), spline.on_lattice(columns, rows)
+    nodes = np.stack(np.meshgrid(columns, rows), axis=-1)
+    values = np.array([spline(row) for row in nodes])
     design = np.column_stack([nodes.reshape(-1, 2), np.ones(nodes.size // 2)])
     matrix = np.linalg.lstsq(design, values.reshape(-1, 2))[0].T
     coefficients = (values - matrix[:, 2]) @ np.linalg.inv(matrix[:, :2]).T - nodes

@@ -15,7 +15,7 @@ from sar2map.solvers.compute import Array, kernel
 HOLE_PX = 8  # speckle does not repeat one value this often in a row
 RIM_PX = 5  # nor, where it was clipped, this often right at the edge
 CLIPPED_SHARE = 1e-4  # with more lone zeros than this the data were clipped, and a lake may be all zeros
-GAP = 0.25  # a fill value lies this far below the data, as a share of their range; a clipping level touches them
+GAP = 0.25  # a fill value lies this far beyond the data, as a share of their range; a clipping level touches them
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def detect_fill(patches: Array, corners: Array, nodata: float | None) -> Fill:
 
 
 def _unflagged(patches: Array, corners: Array, nodata: float | None) -> list[float]:
-    """Values such as -9999 far below the data, and a highest value, such as white, that fills two corners."""
+    """Values far beyond the data, such as -9999 or 9999, and a highest value, such as white, that fills two corners."""
     values = patches[np.isfinite(patches) & (patches != 0) & (patches != nodata)]
     if not values.size:
         return []
@@ -59,10 +59,11 @@ def _unflagged(patches: Array, corners: Array, nodata: float | None) -> list[flo
     if not rest.size:
         return []
     floor, ceiling = float(rest.min()), float(rest.max())
-    below = floor - lowest > GAP * (ceiling - floor) and (values == lowest).sum() >= HOLE_PX
     rims = np.stack([corners[:, 0, :HOLE_PX], corners[:, :HOLE_PX, 0]])
-    above = (rims == highest).all(axis=2).any(axis=0).sum() >= 2
-    return [value for value, found in ((lowest, below), (highest, above)) if found]
+    in_corners = (rims == highest).all(axis=2).any(axis=0).sum() >= 2
+    gaps = {lowest: floor - lowest, highest: highest - ceiling}
+    far = [value for value, gap in gaps.items() if gap > GAP * (ceiling - floor) and (values == value).sum() >= HOLE_PX]
+    return sorted({*far, highest}) if in_corners else far
 
 
 def _in_runs(suspect: Array, longest: int) -> Array:

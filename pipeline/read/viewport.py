@@ -26,7 +26,7 @@ def lattice(box: Box) -> Array:
     return np.stack(np.meshgrid(xs, ys), axis=-1).reshape(-1, 2)
 
 
-class View:
+class Viewport:
     def __init__(self, source: Source, crs: CRS, operation: Operation, georeferencing: Georeferencing, box: Box):
         self._source, self._operation, self._georeferencing, self._box = source, operation, georeferencing, box
         self._turn = full_turn(crs)

@@ -7,9 +7,11 @@ import json
 import os
 import re
 import time
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import numpy as np
 import pyproj
@@ -17,15 +19,19 @@ import shapely
 from distributed import get_worker
 
 import sar2map
+from sar2map.pipeline.credentials import public
 from sar2map.pipeline.errors import Sar2MapError
-from sar2map.pipeline.export.folder import RECORD, PathLike, staged_file
-from sar2map.pipeline.read.files import absolute_name, legible, short_name
+from sar2map.pipeline.export.folder import PathLike
+from sar2map.pipeline.export.inputs import files_behind
+from sar2map.pipeline.read.files import GDAL_NAME, absolute_name, legible, short_name
+from sar2map.pipeline.read.scene import open_scene
 from sar2map.workflows.progress import when_compiling
-from sar2map.workflows.result import Result, check_write, load
+from sar2map.workflows.result import Result, check_grid, check_write, load
 
 Row = dict[str, Any]
 
 STAMP = "job.json"  # which run made a result, and with what settings
+SIGNING = re.compile(r"(?i)x-(amz|goog)-|.*(sig|token|key|auth|expire|policy)|s[kdeimprtv]\w{0,3}=")  # parts of a query
 COMPILING_TOPIC = "sar2map-compiling-"
 MEASURES = ("matches", "correction_m", "rmse_m", "ce90_m", "coverage")
 COLUMNS = {
@@ -44,9 +50,10 @@ def absolute(name: PathLike) -> str:
 
 
 @dataclass(frozen=True)
-class Job:
+class SceneTask:
     scene: str
     maps: list[str]
+    map_fingerprints: list[str]
     root: Path
     options: dict[str, Any]  # for `register`
     writing: dict[str, Any]  # for `Result.write`
@@ -55,13 +62,19 @@ class Job:
 
     @property
     def folder(self) -> Path:
-        """Depends on this scene's path alone, so it stays the same when scenes join or leave the batch."""
+        """Depends on this scene's path alone, so it stays the same when scenes join or leave the batch.
+
+        It also stays when an address is signed anew, but the rest of a query may tell one scene from another.
+        """
+        query = "" if public(self.scene) == self.scene else urlsplit(self.scene).query
+        name = "&".join([public(self.scene), *(part for part in query.split("&") if part and not SIGNING.match(part))])
         stem = re.sub(r"[^\w-]+", "_", Path(short_name(self.scene)).stem, flags=re.ASCII)[:100]
-        return self.root / f"{stem}-{hashlib.sha256(os.fsencode(self.scene)).hexdigest()[:10]}"
+        return self.root / f"{stem}-{hashlib.sha256(os.fsencode(name)).hexdigest()[:10]}"
 
     @property
     def settings(self) -> dict[str, Any]:
-        given = {"maps": self.maps, **self.options, **self.writing}
+        given = {"maps": list(map(public, self.maps)), **self.options, **self.writing}
+        given["like"] = given["like"] and public(given["like"])
         return json.loads(
             json.dumps({name: value for name, value in given.items() if value is not None}, default=_stable)
         )
@@ -77,7 +90,7 @@ class Job:
             return self.failure(str(error) if isinstance(error, Sar2MapError) else repr(error))
 
     def earlier_row(self) -> Row | None:
-        """The row of a finished result that stands. A result that cannot be read is not finished."""
+        """The row of a finished result that stands. One that cannot be read, or whose inputs have changed, does not."""
         try:
             stamp, result = json.loads((self.folder / STAMP).read_bytes()), load(self.folder)
             run, settings, seconds = stamp["run"], stamp["settings"], stamp["seconds"]
@@ -87,33 +100,56 @@ class Job:
             return None
         if settings != self.settings:
             return self.failure("Its folder holds a result made with other settings: pass --overwrite to replace it.")
-        return self._row(result, seconds)
+        return self._row(result, seconds) if self._is_current(result, stamp.get("files")) else None
 
     def failure(self, reason: str) -> Row:
-        return {"scene": legible(self.scene), "status": "failed", "reason": legible(reason)}
+        return {"scene": legible(public(self.scene)), "status": "failed", "reason": legible(public(reason))}
+
+    def _is_current(self, result: Result, files: dict[str, Any] | None) -> bool:
+        """Only a scene whose files were touched is opened. One that has been cleared away keeps its result."""
+        marks = result.sources.fingerprints
+        if marks and marks["maps"] != self.map_fingerprints:
+            return False
+        if (files and files == _states(files)) or not (GDAL_NAME.match(self.scene) or os.path.lexists(self.scene)):
+            return True
+        try:
+            with open_scene(self.scene, self.options["band"], self.options["units"]) as scene:
+                return result.is_of(scene)
+        except Sar2MapError:
+            return False
 
     def _register(self) -> Row:
         ours = self.overwrite or (self.folder / STAMP).exists()
         check_write(self.folder, ours, **self.writing, inputs=[self.scene, *self.maps])
-        start = time.perf_counter()
+        check_grid(self.scene, self.options, self.writing)
+        start, started_ns = time.perf_counter(), time.time_ns()
         result = sar2map.register(self.scene, self.maps, **self.options)
         seconds = time.perf_counter() - start
-        # The record comes last, so a record beside this stamp is always this job's, and complete.
-        (self.folder / RECORD).unlink(missing_ok=True)
-        with staged_file(self.folder / STAMP) as staged:
-            staged.write_text(json.dumps({"run": self.run, "seconds": seconds, "settings": self.settings}, indent=1))
-        result.write(self.folder, overwrite=True, **self.writing)
+        # A file that changed during the work has no state here that it would pass for.
+        files = _states(files_behind([self.scene, result.sources.scene]))
+        files = {name: state if state and state[1] < started_ns else [] for name, state in files.items()}
+        stamp = {"run": self.run, "seconds": seconds, "settings": self.settings, "files": files}
+        result.write_with({STAMP: json.dumps(stamp, indent=1)}, self.folder, True, **self.writing)
         return self._row(result, seconds)
 
     def _row(self, result: Result, seconds: float) -> Row:
         row = {
-            "scene": legible(self.scene),
+            "scene": legible(public(self.scene)),
             "folder": self.folder.name,
             "status": result.status,
             "reason": result.reason,
         }
         measures = {name: getattr(result.accuracy, name, None) for name in MEASURES}
         return {**row, "model": result.model, **measures, "seconds": seconds, "geometry": _footprint(result)}
+
+
+def _states(names: Collection[str]) -> dict[str, list[int] | None]:
+    """Each file's size, and when it was last changed or replaced."""
+    found = {name: Path(name).stat() for name in names if os.path.exists(name)}  # noqa: PTH110 (never raises)
+    return {
+        name: [found[name].st_size, max(found[name].st_ctime_ns, found[name].st_mtime_ns)] if name in found else None
+        for name in names
+    }
 
 
 def _stable(value: Any) -> str:
