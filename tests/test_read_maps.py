@@ -349,3 +349,14 @@ def test_an_unknown_datum_needs_no_shift_on_todays_ellipsoid_or_within_itself(tr
     assert farthest(modern.lines(SCENE, WHOLE, 0.1).segments, truth) < 0.12
     own = open_maps(outlines().to_crs(SHIFTED).set_crs(OLD_ELLIPSOID, allow_override=True))
     assert length(own, *own.grid(10)) > length(modern)
+
+
+@pytest.mark.parametrize("count", [30, 300, 3000])
+def test_among_crossing_lines_each_copy_is_dissolved_and_nothing_else(count):
+    rng = np.random.default_rng(count)
+    edges = rng.uniform(0, 100, (count, 2, 2))
+    edges[:5, 1, 1], edges[5:10, 1, 0] = edges[:5, 0, 1], edges[5:10, 0, 0]
+    halves = np.stack([edges[:, 1], edges.mean(axis=1)], axis=1) + rng.uniform(-5e-4, 5e-4, edges.shape)
+    parts, parents = linework.dissolve(np.vstack([edges, halves]), 1e-3)
+    np.testing.assert_array_equal(parents, np.arange(count))
+    np.testing.assert_allclose(parts, edges)

@@ -20,7 +20,8 @@ def clip(edges: Array, bounds: tuple[float, float, float, float]) -> tuple[Array
 def dissolve(edges: Array, within: float) -> tuple[Array, Array]:
     """The parts that no earlier edge runs along, `within` a distance. The two need not share any vertex.
 
-    Edges should be short, since each is filed in every cell of a grid that its bounds touch.
+    Edges should be short, since each is filed in every cell of a grid that its bounds touch. Where many
+    cross in a cell, they are filed by heading too, so that the work grows with the edges and not with their crossings.
     """
     if not len(edges):
         return edges, np.empty(0, np.int64)
@@ -30,7 +31,8 @@ def dissolve(edges: Array, within: float) -> tuple[Array, Array]:
     usual = float(np.abs(xs[:, 1] - xs[:, 0]).mean() + np.abs(ys[:, 1] - ys[:, 0]).mean())
     cell = max(math.sqrt(extent.prod() / len(edges)), usual, extent.max() / len(edges), 4 * within)
     columns, rows = (extent // cell).astype(int) + 1
-    return _dissolve(edges, origin, cell, columns, rows, float(within))
+    headings = max(round(len(edges) / (columns * rows)), 1)
+    return _dissolve(edges, origin, cell, (rows, columns, headings if headings > 3 else 1), float(within))
 
 
 def simplify(edges: Array, paths: Array, tolerance: float) -> tuple[Array, Array]:
@@ -78,12 +80,12 @@ def _cells(edges: Array, i: int, axis: int, origin: Array, cell: float, margin: 
 
 
 @kernel
-def _dissolve(edges: Array, origin: Array, cell: float, columns: int, rows: int, within: float) -> tuple[Array, Array]:
-    entries = 0
+def _dissolve(edges: Array, origin: Array, cell: float, shape: tuple[int, ...], within: float) -> tuple[Array, Array]:
+    entries, headings = 0, shape[2]
     for i in range(len(edges)):
         entries += len(_cells(edges, i, 0, origin, cell, within)) * len(_cells(edges, i, 1, origin, cell, within))
     # Each cell heads a linked list of the edges kept so far.
-    heads, links, members = np.full(rows * columns, -1), np.empty(entries, np.int64), np.empty(entries, np.int64)
+    heads, links, members = np.full(shape, -1), np.empty(entries, np.int64), np.empty(entries, np.int64)
     # An end of one edge opens at most one gap in another, so the parts are at most twice as many as the edges.
     parts, parents = np.empty((2 * len(edges), 2, 2)), np.empty(2 * len(edges), np.int64)
     covered = np.empty((256, 2))
@@ -94,15 +96,17 @@ def _dissolve(edges: Array, origin: Array, cell: float, columns: int, rows: int,
         if length == 0:
             continue
         ux, uy, found = (edges[i, 1, 0] - x) / length, (edges[i, 1, 1] - y) / length, 0
+        heading = int((math.atan2(uy, ux) / math.pi + 1) * headings) % headings if headings > 1 else 0
         for row in _cells(edges, i, 1, origin, cell, 0.0):
             for column in _cells(edges, i, 0, origin, cell, 0.0):
-                entry = heads[row * columns + column]
-                while entry >= 0 and found < len(covered):
-                    start, end = _shared(edges, members[entry], x, y, ux, uy, length, within)
-                    if start < end:
-                        covered[found, 0], covered[found, 1] = start, end
-                        found += 1
-                    entry = links[entry]
+                for turn in range(min(headings, 3)):  # its own heading, and the two beside it
+                    entry = heads[row, column, (heading + turn - 1) % headings]
+                    while entry >= 0 and found < len(covered):
+                        start, end = _shared(edges, members[entry], x, y, ux, uy, length, within)
+                        if start < end:
+                            covered[found, 0], covered[found, 1] = start, end
+                            found += 1
+                        entry = links[entry]
         before, start = count, 0.0
         while start < length and count < len(parts):
             start, end = _next_gap(covered, found, start, length)
@@ -114,8 +118,8 @@ def _dissolve(edges: Array, origin: Array, cell: float, columns: int, rows: int,
         if count > before:
             for row in _cells(edges, i, 1, origin, cell, within):
                 for column in _cells(edges, i, 0, origin, cell, within):
-                    links[entries], members[entries] = heads[row * columns + column], i
-                    heads[row * columns + column] = entries
+                    links[entries], members[entries] = heads[row, column, heading], i
+                    heads[row, column, heading] = entries
                     entries += 1
     return parts[:count], parents[:count]
 
