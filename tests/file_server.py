@@ -1,4 +1,4 @@
-"""Serves the working folder on loopback, by ranges, to requests that hold the secret. Prints its port."""
+"""Serves the working folder on loopback, to requests that hold the secret. Under /whole/ it ignores ranges."""
 
 import base64
 import re
@@ -16,6 +16,7 @@ class Handler(BaseHTTPRequestHandler):
             self.send_error(404 if allowed else 403)
             return b""
         whole, wanted = file.read_bytes(), re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+        wanted = None if path.startswith("/whole/") else wanted
         part = whole[int(wanted[1]) : int(wanted[2]) + 1] if wanted else whole
         self.send_response(206 if wanted else 200)
         if wanted:

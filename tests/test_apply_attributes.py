@@ -136,3 +136,19 @@ def test_a_map_of_unknown_datum_does_not_come_into_the_pixels(result, tmp_path):
     source = stored(tmp_path / "a.gpkg", {}, "+proj=tmerc +lon_0=2 +ellps=intl")
     with pytest.raises(InputError, match=r"datum.*--map-crs"):
         apply(result, source, tmp_path / "b.gpkg", to_pixels=True)
+
+
+@pytest.mark.parametrize("suffix", ["gpkg", "sqlite", "geojson"])
+@pytest.mark.parametrize(("given", "kept"), [("03:04:05", "03:04:05.000"), ("03:04:05+02:00", "01:04:05.000Z")])
+def test_a_time_neither_gains_a_zone_nor_loses_one(result, tmp_path, suffix, given, kept):
+    source, times = tmp_path / f"a.{suffix}", pandas.to_datetime([f"2020-01-02T{given}"] * 3)
+    geopandas.GeoDataFrame({"t": times}, geometry=POINTS, crs=CRS).to_file(source)
+    with closing(sqlite3.connect(apply(result, source, tmp_path / "b.gpkg"))) as database:
+        assert database.execute("SELECT t FROM a").fetchone() == (f"2020-01-02T{kept}",)
+
+
+def test_measures_and_a_field_with_gdals_name_for_ids_do_no_harm(result, tmp_path):
+    point = shapely.from_wkt("POINT ZM (420500 5399000 7 9)")
+    geopandas.GeoDataFrame({"OGC_FID": [50]}, geometry=[point], crs=CRS).to_parquet(tmp_path / "a.parquet")
+    found = geopandas.read_file(apply(result, tmp_path / "a.parquet", tmp_path / "b.geojson"))
+    assert (found["ogc_fid"].tolist(), found.geometry.z.tolist()) == ([50], [7])

@@ -56,7 +56,7 @@ def leaks(folder):
 
 
 @pytest.mark.parametrize("prefix", ["", "/vsicurl/"])
-@pytest.mark.parametrize("name", ["map.parquet", "map.zip", "one.zip", "map.geojson"])
+@pytest.mark.parametrize("name", ["map.parquet", "map.zip", "one.zip", "map.geojson", "whole/map.zip"])
 def test_a_remote_map_is_read(site, name, prefix):
     (source,) = open_maps(f"{prefix}{site}/{name}{SIGNED}").sources
     assert source.count == (SCENE.map.kind == "field").sum() == len(source.frame())

@@ -155,7 +155,9 @@ def _with_vertices(geometries: Array, longest: float) -> Array:
 
 
 def _moved(geometries: Array, mapping: Mapping) -> Array:
-    """Heights are kept."""
+    """Heights are kept, and measures are not."""
+    geometries, measured = geometries.copy(), shapely.has_m(geometries)
+    geometries[measured] = shapely.from_wkb(shapely.to_wkb(geometries[measured], output_dimension=3))
     return shapely.transform(geometries, lambda xyz: np.hstack([mapping(xyz[:, :2]), xyz[:, 2:]]), include_z=None)
 
 

@@ -54,6 +54,10 @@ def write_frame(
         frame.to_parquet(path, index=False)
         return
     frame.columns = free_names(map(str, frame.columns), []) if kind == ".gpkg" else list(map(str, frame.columns))
+    if kind != ".gpkg":  # GDAL would take this for the ids, and drop it
+        frame = frame.rename(
+            columns={"OGC_FID": free_names(["ogc_fid"], frame.columns.drop("OGC_FID", errors="ignore"))[0]}
+        )
     for column in frame.columns.drop(frame.geometry.name):
         frame[column] = pandas.arrays.ArrowExtensionArray(_for_gdal(as_arrow(frame[column]), kind))
     spare_fid, geom = free_names(["fid", "geom"], frame.columns)

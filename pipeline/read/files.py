@@ -61,12 +61,17 @@ def members(name: str, *subfolders: str) -> dict[str, str]:
         with zipfile.ZipFile(name) as archive:
             root, found = f"/vsizip/{name}", archive.namelist()
     elif suffix(name) == ".zip" and (remote := re.match(r"(/vsi(?!zip).*)|(https?|s3|gs)://(.*)", name)):
-        root = f"/vsizip/{{{remote[1] or SCHEMES[remote[2]] + remote[3]}}}"
-        try:
-            with quietly():
-                found = [each.removeprefix(f"{root}/") for each in pyogrio.vsi_listtree(root)]
-        except OSError:
-            return {"": root}
+        address = remote[1] or SCHEMES[remote[2]] + remote[3]
+        for way in (address, address.replace("/vsicurl/", "/vsicurl_streaming/", 1)):  # if the server has no ranges
+            try:
+                with quietly():
+                    found = pyogrio.vsi_listtree(root := f"/vsizip/{{{way}}}")
+                break
+            except NotADirectoryError:
+                return {"": root}
+            except FileNotFoundError:
+                continue
+        found = [each.removeprefix(f"{root}/") for each in found]
     return {each: f"{root}/{each}" for each in sorted(found) if not re.search(r"(^|/)(\.|__MACOSX)", each)}
 
 
@@ -75,7 +80,7 @@ def read_bytes(name: str) -> bytes:
     if member := ZIP_MEMBER.fullmatch(name):
         with zipfile.ZipFile(member[1] if Path(member[1]).is_file() else io.BytesIO(read_bytes(member[1]))) as archive:
             return archive.read(member[2])
-    if re.match(r"https?://", address := name.removeprefix("/vsicurl/")):
+    if re.match(r"https?://", address := re.sub(r"^/vsicurl(_streaming)?/", "", name)):
         with urlopen(address, timeout=TIMEOUT_S) as answer:
             return answer.read()
     return Path(name).read_bytes()

@@ -8,7 +8,7 @@ import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -130,9 +130,9 @@ class FileSource(Source):
         return self._read(fids=self._selected(within)) if self.where else self._read(bbox=self._bbox(within))
 
     def first(self, count: int | None) -> Paths:
-        return self._whole or self._read(
-            **{"fids": self._selected(most=count)} if self.where else {"max_features": count}
-        )
+        if self._whole:
+            return self._whole
+        return self._read(fids=self._selected(most=count)) if self.where else self._read(max_features=count)
 
     def expect(self, within: Bounds) -> None:
         if not (self._whole or self._indexed):
@@ -143,19 +143,20 @@ class FileSource(Source):
         import geopandas
         import pandas
 
-        with self._batches(bbox=self._bbox(within)) as (meta, batches):
+        with self._batches(bbox=self._bbox(within), datetime_as_string=True) as (meta, batches):
             table = batches.read_all()
         ids, at = table[0].to_numpy(), table.schema.get_all_field_indices(meta["geometry_name"] or "wkb_geometry")[-1]
-        kept = self._condition.holds(table.remove_column(0), ids) if self._condition else np.ones(len(ids), bool)
+        kept = np.isin(ids, self._selected(within) if self.where else ids)
         ids, table = ids[kept], table.filter(kept)
         try:
             shapes = shapely.from_wkb(table[at].to_numpy(), on_invalid="fix")
         except NotImplementedError:  # curves, which only pyogrio's other reader turns into lines
             shapes = shapely.from_wkb(self._call(pyogrio.raw.read, columns=[], fids=ids)[2], on_invalid="fix")
-        fields = (
-            table.remove_column(at).remove_column(0).to_pandas(types_mapper=pandas.ArrowDtype).reindex(range(len(ids)))
+        table = table.remove_column(at).remove_column(0)
+        fields = pa.table(list(map(_with_times, table.schema, table.columns)), table.column_names).to_pandas(
+            types_mapper=pandas.ArrowDtype
         )
-        fields = fields.rename(columns={"geometry": "geometry_2"})
+        fields = fields.reindex(range(len(ids))).rename(columns={"geometry": "geometry_2"})
         return geopandas.GeoDataFrame(fields, geometry=shapes, crs=meta["crs"]).set_axis(ids)
 
     @cached_property
@@ -194,8 +195,10 @@ class FileSource(Source):
     @contextmanager
     def _batches(self, **selection: Any) -> Iterator[Any]:
         """The ids come first. GDAL recodes a shapefile's text only if it is told from what."""
-        is_untold = suffix(str(self.file)) == ".shp" and self._info["encoding"] != "UTF-8"
-        selection |= {"encoding": "cp1252" if is_untold else None, "return_fids": True, "use_pyarrow": True}
+        info = {} if suffix(str(self.file)) in TEXT_SUFFIXES else self._info
+        if info.get("driver") == "ESRI Shapefile" and info["encoding"] != "UTF-8":
+            selection["encoding"] = info["encoding"]
+        selection |= {"return_fids": True, "use_pyarrow": True}
         with self._faults(), pyogrio.open_arrow(self.file, layer=self._layer, **selection) as opened:
             yield opened
 
@@ -236,6 +239,14 @@ class FrameSource(Source):
 
     def _paths(self, rows: Any) -> Paths:
         return Paths.from_wkb(shapely.to_wkb(self._geometries[rows], output_dimension=2, byte_order=1), self._ids[rows])
+
+
+def _with_times(field: Any, column: Any) -> Any:
+    """Times are read as text, since GDAL would add a zone or drop one. They stay text if only some have one."""
+    for zone in (None, "UTC") if (field.metadata or {}).get(b"GDAL:OGR:type") == b"DateTime" else ():
+        with suppress(pa.ArrowInvalid):
+            return column.cast(pa.timestamp("ms", zone))
+    return column
 
 
 def as_arrow(column: Any) -> Any:

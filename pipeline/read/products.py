@@ -63,8 +63,8 @@ def _within(name: str, part: str | None) -> tuple[str, bool]:
         name = str(path.parents[path.parent.name in SUBFOLDERS])
     held = members(name, *SUBFOLDERS)
     headers = {label: each for label, each in held.items() if HEADER.search(label) and _is_original(each)}
-    rasters = headers or {label: each for label, each in held.items() if label.lower().endswith(RASTER_SUFFIXES)}
-    originals = {label: each for label, each in rasters.items() if _is_original(each, if_unreadable=True)}
+    rasters = {label: each for label, each in held.items() if label.lower().endswith(RASTER_SUFFIXES)}
+    originals = headers or {label: each for label, each in rasters.items() if _is_original(each, if_unreadable=True)}
     if len(originals) > 1:
         return _choose(originals, part, name), True
     if rasters and not originals:

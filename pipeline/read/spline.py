@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from sar2map.pipeline.transform import Warp, spline_weights
 from sar2map.solvers.compute import Array, kernel
@@ -42,17 +43,17 @@ class ThinPlate:
     def __init__(self, points: Array, values: Array) -> None:
         self.origin, self.scale, self.mean = points.mean(axis=0), np.ptp(points, axis=0).max(), values.mean(axis=0)
         self.knots = (points - self.origin) / self.scale
-        terms = self._terms(points)
-        system = np.vstack([terms, np.hstack([terms[:, -3:].T, np.zeros((3, 3))])])
+        plane = np.column_stack([self.knots, np.ones(len(points))])
+        system = np.block([[self._bending(self.knots), plane], [plane.T, np.zeros((3, 3))]])
         self.weights = np.linalg.solve(system, np.vstack([values - self.mean, np.zeros((3, values.shape[1]))]))
 
     def __call__(self, points: Array) -> Array:
-        return self._terms(points) @ self.weights + self.mean
+        at = (points - self.origin) / self.scale
+        return self._bending(at) @ self.weights[:-3] + at @ self.weights[-3:-1] + self.weights[-1] + self.mean
 
-    def _terms(self, points: Array) -> Array:
-        xs, ys = ((points - self.origin) / self.scale).T
-        squared = (xs[:, None] - self.knots[:, 0]) ** 2 + (ys[:, None] - self.knots[:, 1]) ** 2
-        return np.column_stack([squared * np.log(squared + 1e-300), xs, ys, np.ones(len(xs))])
+    def _bending(self, at: Array) -> Array:
+        squared = cdist(at, self.knots, "sqeuclidean")
+        return squared * np.log(squared + 1e-300)
 
 
 def _sample(spline: ThinPlate, low: Array, high: Array, spacing_px: float) -> tuple[Array, Warp]:
