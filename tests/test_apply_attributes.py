@@ -116,9 +116,11 @@ def test_curves_and_layers_with_no_fields_are_carried(result, tmp_path):
 
 
 def test_a_shapefile_says_what_it_renames_and_cuts_no_text(result, tmp_path, caplog):
-    apply(result, stored(tmp_path / "a.gpkg", {"a_long_field_name": [1, 2, 3]}), tmp_path / "a.shp")
-    assert "'a_long_field_name' to 'a_long_fie'" in caplog.text
-    with pytest.raises(InputError, match=r"of field note has been truncated.*\.gpkg"):
+    columns = {"population_2020": [1, 2, 3], "population_2021": [4, 5, 6], "area": [12345678901.25, 2e10, 0.5]}
+    found = attributes(apply(result, stored(tmp_path / "a.gpkg", columns), tmp_path / "a.shp"))
+    assert [found[name] for name in ("population", "populati_1", "area")] == list(columns.values())
+    assert "'population_2021' to 'populati_1'" in caplog.text and caplog.text.count("of field area") <= 1
+    with pytest.raises(InputError, match=r"field note would be truncated.*\.gpkg"):
         apply(result, stored(tmp_path / "b.gpkg", {"note": ["x" * 300] * 3}), tmp_path / "b.shp")
     assert not (tmp_path / "b.shp").exists()
 
@@ -138,7 +140,7 @@ def test_a_map_of_unknown_datum_does_not_come_into_the_pixels(result, tmp_path):
         apply(result, source, tmp_path / "b.gpkg", to_pixels=True)
 
 
-@pytest.mark.parametrize("suffix", ["gpkg", "sqlite", "geojson"])
+@pytest.mark.parametrize("suffix", ["gpkg", "gml", "geojson"])
 @pytest.mark.parametrize(("given", "kept"), [("03:04:05", "03:04:05.000"), ("03:04:05+02:00", "01:04:05.000Z")])
 def test_a_time_neither_gains_a_zone_nor_loses_one(result, tmp_path, suffix, given, kept):
     source, times = tmp_path / f"a.{suffix}", pandas.to_datetime([f"2020-01-02T{given}"] * 3)
@@ -152,3 +154,9 @@ def test_measures_and_a_field_with_gdals_name_for_ids_do_no_harm(result, tmp_pat
     geopandas.GeoDataFrame({"OGC_FID": [50]}, geometry=[point], crs=CRS).to_parquet(tmp_path / "a.parquet")
     found = geopandas.read_file(apply(result, tmp_path / "a.parquet", tmp_path / "b.geojson"))
     assert (found["ogc_fid"].tolist(), found.geometry.z.tolist()) == ([50], [7])
+
+
+@pytest.mark.parametrize("target", ["gpkg", "shp", "geojson", "fgb"])
+def test_fields_that_differ_only_in_case_keep_their_own_values(result, tmp_path, target):
+    source = stored(tmp_path / "a.parquet", {"Name": list("abc"), "name": list("def")})
+    assert list(attributes(apply(result, source, tmp_path / f"b.{target}")).values())[1:] == [list("abc"), list("def")]

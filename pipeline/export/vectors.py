@@ -29,7 +29,8 @@ log = logging.getLogger(__name__)
 Columns = dict[str, Array]
 
 GPKG_VERSION = "1.2"  # older GDAL and QGIS warn about a later one
-LOSS = re.compile(r"^Value .* (has been truncated|not successfully written)", re.DOTALL)
+CUT_TEXT = re.compile(r"(?s)^Value .* of field (\S+) has been truncated")
+PARTICULARS = re.compile(r"(?s)^Value .* (?=of field)|of feature \d+")  # of a warning that GDAL gives for each feature
 
 
 def write_shapes(path: Path, name: str, xy: Array, crs: CRS | None, columns: Columns) -> None:
@@ -53,11 +54,8 @@ def write_frame(
     if kind.endswith("parquet"):
         frame.to_parquet(path, index=False)
         return
-    frame.columns = free_names(map(str, frame.columns), []) if kind == ".gpkg" else list(map(str, frame.columns))
-    if kind != ".gpkg":  # GDAL would take this for the ids, and drop it
-        frame = frame.rename(
-            columns={"OGC_FID": free_names(["ogc_fid"], frame.columns.drop("OGC_FID", errors="ignore"))[0]}
-        )
+    # GDAL would take a field called OGC_FID for the ids, and drop it.
+    frame.columns = free_names(("ogc_fid" if each == "OGC_FID" != fid else str(each) for each in frame.columns), [])
     for column in frame.columns.drop(frame.geometry.name):
         frame[column] = pandas.arrays.ArrowExtensionArray(_for_gdal(as_arrow(frame[column]), kind))
     spare_fid, geom = free_names(["fid", "geom"], frame.columns)
@@ -84,12 +82,10 @@ def _for_gdal(values: Any, kind: str) -> Any:
         values = values.cast(values.type.value_type)
     if pa.types.is_uint64(values.type):
         return values.cast(pa.int64() if max(values.drop_null().to_pylist(), default=0) < 2**63 else pa.string())
-    is_simple = pa.types.is_primitive(values.type) and not (
-        pa.types.is_null(values.type) or pa.types.is_duration(values.type)
-    )
-    if pa.types.is_time(values.type) or (kind == ".shp" and pa.types.is_timestamp(values.type)):
-        is_simple = False
-    if is_simple or values.type in (pa.string(), pa.large_string()):
+    is_plain = pa.types.is_floating(values.type) or pa.types.is_integer(values.type) or pa.types.is_date(values.type)
+    if is_plain or values.type in (pa.bool_(), pa.string(), pa.large_string()):
+        return values
+    if pa.types.is_timestamp(values.type) and kind != ".shp":
         return values
     if values.type in (pa.binary(), pa.large_binary()) and kind in (".gpkg", ".fgb"):
         return values
@@ -116,17 +112,15 @@ def _writing(path: Path, name: str, count: int) -> Iterator[None]:
         raise OSError(root_cause(error)) from error
     if info["features"] < count or (is_gpkg and not info["capabilities"]["fast_spatial_filter"]):
         raise OSError(f"the layer {name} was cut short")
-    complaints = list(dict.fromkeys(str(each.message) for each in heard if each.category is RuntimeWarning))  # GDAL's
-    for complaint in complaints:
+    complaints = [str(each.message) for each in heard if each.category is RuntimeWarning]  # GDAL's
+    if cut := next(filter(None, map(CUT_TEXT.match, complaints)), None):
+        raise InputError(f"The text of the field {cut[1]} would be truncated in {path.name}: write a .gpkg instead.")
+    for complaint in {PARTICULARS.sub("", each): each for each in complaints}.values():
         log.warning("%s: %s", path.name, complaint)
-    if losses := [complaint for complaint in complaints if LOSS.search(complaint)]:
-        raise InputError(
-            f"{path.name} cannot hold all the attributes ({losses[0].splitlines()[0]}): write a .gpkg instead."
-        )
 
 
 def free_names(wanted: Iterable[str], taken: Iterable[str]) -> list[str]:
-    """A GeoPackage tells no capitals apart, so names that would clash get a number.
+    """GDAL tells no capitals apart, so names that would clash get a number.
 
     >>> free_names(["Name", "name", "fid"], ["FID"])
     ['Name', 'name_2', 'fid_2']
