@@ -113,7 +113,7 @@ class SceneTask:
         if (files and files == _states(files)) or not (GDAL_NAME.match(self.scene) or os.path.lexists(self.scene)):
             return True
         try:
-            with open_scene(self.scene, self.options["band"], self.options["units"]) as scene:
+            with open_scene(self.scene, self.options["band"], self.options["units"], again=True) as scene:
                 return result.is_of(scene)
         except Sar2MapError:
             return False

@@ -226,7 +226,7 @@ class Result:
         bands, units = (self.sources.detected["scene"][key] for key in ("bands", "units"))
         with ExitStack() as stack:
             try:
-                scene = stack.enter_context(open_scene(self.sources.scene, bands, units, again=True))
+                scene = stack.enter_context(open_scene(self.sources.scene, bands, units, again=True, exact=True))
             except InputError as error:
                 raise InputError(
                     f"{error} This result reads its scene again by name: if that has moved or needs a credential, "
@@ -269,7 +269,7 @@ def check_grid(scene: PathLike, options: dict[str, Any], writing: dict[str, Any]
 
     if writing.get("resolution") is None or options.get("ignore_georeferencing"):
         return
-    with open_scene(scene, options.get("band"), options.get("units")) as opened:
+    with open_scene(scene, options.get("band"), options.get("units"), again=True) as opened:
         if stated := opened.georeferencing:
             size = opened.width, opened.height
             GridChoice.of(writing.get("crs"), writing["resolution"]).grid(

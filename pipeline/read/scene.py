@@ -48,10 +48,13 @@ STRIP_SAMPLES = 2**22  # pixels converted at a time, which bounds memory
 
 
 @contextmanager
-def open_scene(scene: Any, band: BandChoice = None, units: str | None = None, again: bool = False) -> Iterator[Scene]:
+def open_scene(
+    scene: Any, band: BandChoice = None, units: str | None = None, again: bool = False, exact: bool = False
+) -> Iterator[Scene]:
     """Open a path or take an open rasterio dataset. `band` (numbers or names) and `units` override detection.
 
-    A scene that is opened `again` is given by its `path`, and what was detected is not logged.
+    What was detected is logged, unless the scene is being opened `again`. An `exact` name is a scene's `path`, and
+    no other raster is sought in its place.
     """
     if units is not None and str(units).lower() not in UNITS:
         raise InputError(f"There are no units called {units}: give --units one of {', '.join(UNITS)}.")
@@ -63,7 +66,7 @@ def open_scene(scene: Any, band: BandChoice = None, units: str | None = None, ag
             f"The scene must be a path or an open rasterio dataset, not a {type(scene).__name__}: "
             "the scene comes first, then the map."
         )
-    if not (is_open or again):
+    if not (is_open or exact):
         scene, is_part = find_raster(scene, part)
     cache = {} if "GDAL_CACHEMAX" in os.environ else {"GDAL_CACHEMAX": CACHE_BYTES}
     with rasterio.Env(**cache), closing(Raster(scene)) as raster:
