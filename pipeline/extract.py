@@ -9,14 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
+from sar2map.pipeline.boxes import Box
 from sar2map.pipeline.read.scene import Scene
 from sar2map.pipeline.response import SCALES_PX, respond, speckle_scale
 from sar2map.pipeline.tracing import trace_segments
 from sar2map.solvers.compute import Array, parallel_map
-from sar2map.solvers.fields import Lines
+from sar2map.solvers.headings import Lines
 from sar2map.solvers.segments import midpoints
-
-Box = tuple[int, int, int, int]  # left, top, right, bottom
 
 FLOORS = (1.2, 0.84, 0.84)  # the strength that a crest needs, by kind; ridges are rectified, so run lower
 FAINT_MASS = 3.0  # in floors; speckle makes crests this heavy, yet in a town they are most of the streets
@@ -53,15 +52,18 @@ def choose_scale(image: Array) -> Scale:
     return Scale(looks, sigma_px / looks)
 
 
-def extract_view(scene: Scene, box: Box, looks: int = 1, scale: Scale | None = None) -> View:
-    """Extract at `scale`, or else at the one that the speckle asks for once it is multilooked by `looks`."""
+def extract_view(scene: Scene, box: Box, looks: int = 1, scale: Scale | None = None, traced: bool = True) -> View:
+    """Extract at `scale`, or else at the one that the speckle asks for once it is multilooked by `looks`.
+
+    A view that is not `traced` has its response, but no lines.
+    """
     image = scene.read(box, scale.looks if scale else looks)
     if scale is None:
         scale = choose_scale(image)
         scale = scale._replace(looks=scale.looks * looks)
         image = scene.read(box, scale.looks) if scale.looks > looks else image
     response, valid = respond(image, scale.sigma_px)
-    lines = _find_lines(response, scale.sigma_px)
+    lines = _find_lines(response, scale.sigma_px) if traced else Lines.plain(np.empty((0, 2, 2)))
     return View(box, scale.looks, response, valid, lines._replace(segments=lines.segments * scale.looks + box[:2]))
 
 

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
+from scipy import ndimage
 
 from sar2map.pipeline.read.georeferencing import Georeferencing
 from sar2map.pipeline.transform import Transform
@@ -30,11 +34,31 @@ class Accuracy:
 
     matches: int
     correction_m: float  # root mean square over the matches; NaN for a scene that had no georeferencing
-    rmse_m: float  # of matches held out of the fit, across their map lines
-    ce90_m: float  # nine in ten registered positions in the covered part are within this distance of the truth
+    rmse_m: float  # of the matches, across their map lines
+    ce90_m: float  # nine in ten registered positions in the confirmed part are within this distance of the truth
     pixel_m: float  # the registered pixel's size on the ground
-    coverage: float  # the share of the scene's valid area that lies among the matches
+    coverage: float  # the share of the scene's valid area that is confirmed
     covered: list[list[float]]  # that area, as boxes (left, top, right, bottom) in the scene's pixels
+    # The correction's trend over that area. All are NaN for a scene that had no georeferencing.
+    east_m: float = math.nan
+    north_m: float = math.nan
+    turn_deg: float = math.nan  # clockwise on the ground
+    scale: float = math.nan  # 1.01 makes the scene 1 % larger
+    in_place: bool = False  # whether the scene already lay right, within the error
+
+
+@dataclass(frozen=True, eq=False)
+class ErrorMap:
+    """The CE90 at the centres of square cells, which start at the scene's top-left corner."""
+
+    cell_px: float
+    ce90_m: Array  # (rows, columns)
+
+    def at(self, pixels: Array) -> Array:
+        """For pixels `(n, 2)`. Beyond the outermost centres it continues level."""
+        places = np.clip(np.nan_to_num(pixels) / self.cell_px - 0.5, 0, np.subtract(self.ce90_m.shape[::-1], 1))
+        found = ndimage.map_coordinates(self.ce90_m, places.T[::-1], order=1, mode="nearest")
+        return np.where(np.isfinite(pixels).all(axis=1), found, np.nan)
 
 
 @dataclass(frozen=True)
@@ -66,7 +90,19 @@ class Registration:
     had_georeferencing: bool = True  # False if there was none, or it was ignored
     search: dict[str, Any] = field(default_factory=dict)  # what was searched and found, as plain JSON values
     seconds: dict[str, float] = field(default_factory=dict)  # by stage
+    errors: ErrorMap | None = None  # results of format version 1 have none
+    notes: tuple[str, ...] = ()  # what was followed or set aside, in plain words
 
     @property
     def status(self) -> str:
         return "registered" if self.reason is None else "refused"
+
+    def ce90_at(self, pixels: Array) -> Array:
+        """In metres, for pixels `(n, 2)` of a registered scene."""
+        if self.errors:
+            return self.errors.at(pixels)
+        assert self.accuracy
+        covered = np.zeros(len(pixels), bool)
+        for box in self.accuracy.covered:
+            covered |= ((pixels >= box[:2]) & (pixels <= box[2:])).all(axis=1)
+        return np.where(covered, self.accuracy.ce90_m, np.inf)

@@ -6,33 +6,26 @@ A `Transform` takes a pixel of the scene to the pixel whose old georeferencing i
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass, field
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from sar2map.solvers.compute import Array, kernel
+from sar2map.solvers.compute import Array
+from sar2map.solvers.field.spline import Warp
+from sar2map.solvers.field.trend import Seam
 
-WARPS = ("spline", "polynomial")  # the spline comes first, as it is the safer away from the matches
+WARPS = ("spline", "polynomial")
 MODELS = ("shift", "similarity", "affine", *WARPS)
 
 
 @dataclass(frozen=True, eq=False)
-class Warp:
-    """A smooth displacement: a cubic B-spline on a square lattice, continued level beyond its rim."""
-
-    origin: tuple[float, float]  # of the first coefficient
-    spacing_px: float
-    coefficients: Array  # (rows, columns, 2)
-
-    def __call__(self, points: Array) -> Array:
-        return _spline(self.coefficients, (points - self.origin) / self.spacing_px)
-
-
-@dataclass(frozen=True, eq=False)
 class Transform:
-    """An affine map, plus a warp for the non-rigid models. Points are arrays of any shape that ends in 2.
+    """An affine map, plus a warp for the non-rigid models, plus a jump at each seam of a mosaic.
+
+    Points are arrays of any shape that ends in 2.
 
     >>> Transform("shift", np.array([[1.0, 0, 3], [0, 1, -2]])).inverse(np.array([3.0, 3.0]))
     array([0., 5.])
@@ -41,22 +34,65 @@ class Transform:
     model: str = "shift"
     matrix: Array = field(default_factory=lambda: np.eye(2, 3))
     warp: Warp | None = None
+    seams: tuple[Seam, ...] = ()
 
     def __call__(self, points: Array) -> Array:
         flat = np.asarray(points, float).reshape(-1, 2)
         moved = flat @ self.matrix[:, :2].T + self.matrix[:, 2]
-        return (moved + self.warp(flat) if self.warp else moved).reshape(np.shape(points))
+        if self.warp:
+            moved += self.warp(flat)
+        for seam in self.seams:
+            moved[seam.beyond(flat)] += seam.jump
+        return moved.reshape(np.shape(points))
+
+    @property
+    def is_affine(self) -> bool:
+        return not (self.warp or self.seams)
 
     def inverse(self, points: Array, tolerance_px: float = 1e-4) -> Array:
-        """A fitted warp's slope stays below 1, so it never folds and this fixed-point iteration converges."""
+        """A seam may show some ground twice, of which one pixel is given, or skip some. That lies past a part's rim."""
+        return self.nearest_inverse(points, tolerance_px)[0]
+
+    def nearest_inverse(self, points: Array, tolerance_px: float = 1e-4) -> tuple[Array, Array]:
+        """The same, and whether the scene shows each point, as far as its seams go."""
+        flat = np.asarray(points, float).reshape(-1, 2)
+        parts = self.inverses(flat, tolerance_px)
+        best, least = next(parts)
+        for pixels, trespass in parts:
+            best, least = np.where((trespass < least)[:, None], pixels, best), np.minimum(trespass, least)
+        return best.reshape(np.shape(points)), (least == 0).reshape(np.shape(points)[:-1])
+
+    def inverses(self, points: Array, tolerance_px: float) -> Iterator[tuple[Array, Array]]:
+        """For each part between the seams: the pixels that it would take to `points`, and how far outside it they are.
+
+        A fitted warp's slope stays below 1, so it never folds and this fixed-point iteration converges.
+        """
         back = np.linalg.inv(self.matrix[:, :2]).T
-        flat = straight = (np.asarray(points, float).reshape(-1, 2) - self.matrix[:, 2]) @ back
-        for _ in range(100 if self.warp else 0):
-            assert self.warp
-            flat, before = straight - self.warp(flat) @ back, flat
-            if not (np.abs(flat - before) > tolerance_px).any():
-                break
-        return flat.reshape(np.shape(points))
+        for sides in itertools.product((False, True), repeat=len(self.seams)):
+            shift = self.matrix[:, 2] + sum(seam.jump for seam, side in zip(self.seams, sides, strict=True) if side)
+            pixels = straight = (points - shift) @ back
+            for _ in range(100 if self.warp else 0):
+                assert self.warp
+                pixels, before = straight - self.warp(pixels) @ back, pixels
+                if not (np.abs(pixels - before) > tolerance_px).any():
+                    break
+            trespass = np.zeros(len(points))
+            for seam, side in zip(self.seams, sides, strict=True):
+                trespass = np.maximum(trespass, (pixels @ seam.normal - seam.offset) * (-1 if side else 1))
+            yield pixels, trespass
+
+    def scaled(self, factor: float) -> Transform:
+        """The same correction, for pixels that are `factor` times smaller."""
+        warp = self.warp and Warp(
+            (self.warp.origin[0] * factor, self.warp.origin[1] * factor),
+            self.warp.spacing_px * factor,
+            self.warp.coefficients * factor,
+        )
+        seams = tuple(Seam(seam.normal, seam.offset * factor, seam.jump * factor) for seam in self.seams)
+        return Transform(self.model, self.matrix * [1, 1, factor], warp, seams)
+
+    def shifted(self, shift: Array) -> Transform:
+        return replace(self, matrix=self.matrix + np.column_stack([np.zeros((2, 2)), shift]))
 
     def to_json(self) -> dict[str, Any]:
         warp = self.warp and {
@@ -64,39 +100,21 @@ class Transform:
             "spacing_px": self.warp.spacing_px,
             "coefficients": self.warp.coefficients.tolist(),
         }
-        return {"model": self.model, "matrix": self.matrix.tolist(), "warp": warp}
+        seams = [{"normal": s.normal.tolist(), "offset": s.offset, "jump": s.jump.tolist()} for s in self.seams]
+        return {
+            "model": self.model,
+            "matrix": self.matrix.tolist(),
+            "warp": warp,
+            **({"seams": seams} if seams else {}),
+        }
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Transform:
         warp = stored["warp"]
         if warp is not None:
             warp = Warp(tuple(warp["origin"]), warp["spacing_px"], np.array(warp["coefficients"], float))
-        return cls(stored["model"], np.array(stored["matrix"], float).reshape(2, 3), warp)
-
-
-@kernel
-def spline_weights(t: float) -> tuple[float, float, float, float]:
-    """The cubic B-spline's weights of the four coefficients around a point that is `t` past the second."""
-    s = 1 - t
-    return s * s * s / 6, 2 / 3 - t * t * (1 - t / 2), 2 / 3 - s * s * (1 - s / 2), t * t * t / 6
-
-
-@kernel
-def _spline(coefficients: Array, points: Array) -> Array:
-    rows, columns = coefficients.shape[:2]
-    values = np.full((len(points), 2), np.nan)
-    for k in range(len(points)):
-        if not abs(points[k, 0]) + abs(points[k, 1]) < np.inf:
-            continue
-        x, y = min(max(points[k, 0], -2.0), columns + 1.0), min(max(points[k, 1], -2.0), rows + 1.0)
-        left, top = math.floor(x), math.floor(y)
-        across, down = spline_weights(x - left), spline_weights(y - top)
-        dx = dy = 0.0
-        for j in range(4):
-            row = min(max(top + j - 1, 0), rows - 1)
-            for i in range(4):
-                column = min(max(left + i - 1, 0), columns - 1)
-                dx += across[i] * down[j] * coefficients[row, column, 0]
-                dy += across[i] * down[j] * coefficients[row, column, 1]
-        values[k, 0], values[k, 1] = dx, dy
-    return values
+        seams = tuple(
+            Seam(np.array(seam["normal"], float), float(seam["offset"]), np.array(seam["jump"], float))
+            for seam in stored.get("seams", ())
+        )
+        return cls(stored["model"], np.array(stored["matrix"], float).reshape(2, 3), warp, seams)

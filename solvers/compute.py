@@ -46,7 +46,15 @@ def _warn_of_no_cache() -> None:
 def thread_count() -> int:
     """Threads for one registration: `SAR2MAP_THREADS` if that is a number, or else the cores that may be used."""
     wanted = os.environ.get("SAR2MAP_THREADS", "")
-    return max(1, int(wanted)) if wanted.isdecimal() else int(vars(numba.config)["NUMBA_DEFAULT_NUM_THREADS"])
+    return max(1, int(wanted)) if wanted.isdecimal() else _usable_cores()
+
+
+@cache
+def _usable_cores() -> int:
+    """Within a container's quota."""
+    from joblib import cpu_count
+
+    return int(cpu_count())
 
 
 def own_threads_only() -> AbstractContextManager[Any]:

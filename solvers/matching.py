@@ -10,12 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from sar2map.solvers.compute import Array
-from sar2map.solvers.fields import Lines
+from sar2map.solvers.headings import Lines
 from sar2map.solvers.hierarchy import Hierarchy
 from sar2map.solvers.nearest import match_nearest
 from sar2map.solvers.pairs import rigid_pose
 from sar2map.solvers.pose import propose_poses
 from sar2map.solvers.problem import NULL, TWIST, Problem, Solver
+from sar2map.solvers.relaxation.geometric import GeometricLevels
 from sar2map.solvers.relaxation.solver import match_relaxation
 from sar2map.solvers.relaxation.topological import TopologicalLevels
 from sar2map.solvers.rescore import Rescorer
@@ -41,7 +42,7 @@ SOLVERS: dict[str, Solver] = {
     "relaxation": match_relaxation,
     "frameville": _match_frameville,
     "nearest": match_nearest,
-    "single-level": partial(match_relaxation, hierarchical=False),
+    "single-level": partial(match_relaxation, dictionary=partial(GeometricLevels, corners=False), hierarchical=False),
     "topological": partial(match_relaxation, dictionary=TopologicalLevels),
 }
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from sar2map.solvers.compute import Array, parallel_map
-from sar2map.solvers.fields import Lines
+from sar2map.solvers.headings import Lines
 from sar2map.solvers.rescore import Pose, Rescorer
 from sar2map.solvers.vote import Search, Spread, vote, work
 
@@ -21,10 +21,13 @@ KEEP = 0.3  # the share that each finer grid passes on
 RIVALS = 6  # poses that are always passed on, so that the best has something to be judged against
 
 
-def propose_poses(data: Lines, model: Lines, search: Search, finest: float, pivot: Array | None = None) -> list[Pose]:
+def propose_poses(
+    data: Lines, model: Lines, search: Search, finest: float, pivot: Array | None = None, is_rigid: bool = False
+) -> list[Pose]:
     """Distinct poses from data to model, best first. `finest` is the cell of the last grid, in the lines' units.
 
-    `search.shift` bounds how far `pivot` moves; by default that is the data's centre.
+    `search.shift` bounds how far `pivot` moves; by default that is the data's centre. A pose may become any affine
+    as it is rescored, unless it `is_rigid`: then it only shifts.
     """
     if not len(data.segments) or not len(model.segments):
         return []
@@ -41,7 +44,7 @@ def propose_poses(data: Lines, model: Lines, search: Search, finest: float, pivo
     matrices = matrices[distinct(matrices, extent, 2 * cell, count)]
     poses: list[Pose] = []
     for fine in np.geomspace(cell, finest, max(1, round(math.log2(cell / finest))) + 1)[1:]:
-        rescore, count = Rescorer(data, model, fine, search), max(RIVALS, round(count * KEEP))
+        rescore, count = Rescorer(data, model, fine, search, is_rigid), max(RIVALS, round(count * KEEP))
         for kept in (2 * count, count):  # the second pass finishes what one step could not reach
             poses = sorted(parallel_map(rescore, matrices), key=lambda pose: -pose.score)
             poses = [poses[k] for k in distinct(np.array([pose.matrix for pose in poses]), extent, 2 * fine, kept)]

@@ -13,11 +13,11 @@ from sar2map.solvers.compute import Array, kernel
 from sar2map.solvers.graph import Lists
 from sar2map.solvers.hierarchy import Hierarchy
 from sar2map.solvers.segments import lengths, near_pairs
-from sar2map.solvers.smoothness import RELIEF_PX
 
+RELIEF_PX = 150.0  # the correlation length of rolling terrain
 NULL = -1  # the label of clutter
-MAX_TURN = math.radians(10)  # how far a warp may turn a line, beyond what the noise of its ends does
-TWIST = 0.04  # the deviation, in radians, of the turn that a warp gives a line
+MAX_TURN = math.radians(15)  # how far a warp may turn a line, beyond what the noise of its ends does
+TWIST = 0.08  # the deviation, in radians, of the turn that a warp gives a line
 OVERHANG = 0.25  # share of its length by which a line may run past the end of a map line that continues in the next
 MAX_MISFIT = 9.0  # beyond three standard deviations a data line does not lie on a model line
 
@@ -36,6 +36,7 @@ class Problem:
     reach_px: float
     noise_px: float = 1.0
     relief_px: float = RELIEF_PX  # the displacement's correlation length
+    look: Array | None = None  # the one direction in which the data are displaced, if an earlier round has learnt it
 
     @cached_property
     def candidates(self) -> Lists:
@@ -45,6 +46,15 @@ class Problem:
         pairs = near_pairs(data, model, self.reach_px + 2 * self.noise_px, (0.0, allowed))
         pairs = pairs[(lengths(data) > 0)[pairs[:, 0]] & (lengths(model) > 0)[pairs[:, 1]]]
         return Lists.from_pairs(pairs[:, 0], pairs[:, 1], len(data))
+
+    @cached_property
+    def corner_candidates(self) -> Lists:
+        """The model corners within reach of each data corner whose two lines are candidates of its own two."""
+        mine, theirs = self.data.corners, self.model.corners
+        parents = Lists.from_pairs(
+            theirs.lines.ravel(), np.repeat(np.arange(len(theirs.lines)), 2), len(self.model.lines)
+        )
+        return Lists(*_corner_candidates(*mine, *theirs, *parents, *self.candidates, self.reach_px + 2 * self.noise_px))
 
 
 Solver = Callable[[Problem], Array]
@@ -80,3 +90,24 @@ def misfit(data: Array, i: int, model: Array, a: int, dx: float, dy: float, nois
     vx, vy, across, along, slack, twist, overhang_variance = line_frame(data, i, model, a, noise_px)
     overhang = max(abs(along + dx * vx + dy * vy) - slack, 0.0)
     return ((across + dy * vx - dx * vy) / noise_px) ** 2 + twist + overhang**2 / overhang_variance
+
+
+@kernel
+def _corner_candidates(
+    points: Array, children: Array, targets: Array, target_children: Array, parent_starts: Array, parents: Array,
+    starts: Array, candidates: Array, reach_px: float,
+) -> tuple[Array, Array]:  # fmt: skip
+    first, found = np.zeros(len(points) + 1, np.int64), [0][:0]
+    marks, seen = np.full(len(parent_starts), -1), np.full(len(targets), -1)
+    for c in range(len(points)):
+        for at in range(starts[children[c, 1]], starts[children[c, 1] + 1]):
+            marks[candidates[at]] = c
+        for line in candidates[starts[children[c, 0]] : starts[children[c, 0] + 1]]:
+            for target in parents[parent_starts[line] : parent_starts[line + 1]]:
+                other = target_children[target, 0] + target_children[target, 1] - line
+                gap = (targets[target, 0] - points[c, 0]) ** 2 + (targets[target, 1] - points[c, 1]) ** 2
+                if marks[other] == c and seen[target] != c and gap < reach_px**2:
+                    seen[target] = c
+                    found.append(target)
+        first[c + 1] = len(found)
+    return first, np.array(found)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sar2map.solvers.compute import Array, kernel
-from sar2map.solvers.fields import Lines, local_energy, samples, spread_around, whiten
+from sar2map.solvers.headings import Lines, local_energy, samples, spread_around, whiten
 from sar2map.solvers.vote import Search
 
 REACH = 4  # cells; a pose from a grid twice as coarse is good to two, plus what it could not express
@@ -27,7 +27,8 @@ class Pose(NamedTuple):
 class Rescorer:
     """The data's field and the model's samples at one cell size."""
 
-    def __init__(self, data: Lines, model: Lines, cell: float, search: Search) -> None:
+    def __init__(self, data: Lines, model: Lines, cell: float, search: Search, is_rigid: bool = False) -> None:
+        self.is_rigid = is_rigid
         self.field = whiten(spread_around(data, cell, 2 * REACH))
         self.energy = local_energy(self.field)
         self.energy += 0.1 * self.energy.mean(axis=(0, 1)) + 1e-9  # a blank sea is not certain to stay blank
@@ -45,7 +46,9 @@ class Rescorer:
         middle = centres.mean(axis=0)
         half = max(float(np.abs(centres - middle).max()), 1.0)
         strain = (back[:2, :2] @ back[:2, :2].T * cell**2 - np.eye(2)) / 2
-        step, kinds, score = _climb(volumes, (centres - middle) / half, strain, 1 / half, self.scale_unit)
+        step, kinds, score = _climb(
+            volumes, (centres - middle) / half, strain, 1 / half, self.scale_unit, self.is_rigid
+        )
         nudge = np.eye(3)
         nudge[:2, :2] += step[:, :2] / half
         nudge[:2, 2] = step[:, 2] - step[:, :2] @ middle / half
@@ -108,7 +111,9 @@ def _penalty(strain: Array, step: Array, unit: float, scale_unit: float) -> floa
 
 
 @kernel
-def _climb(volumes: Array, where: Array, strain: Array, unit: float, scale_unit: float) -> tuple[Array, Array, float]:
+def _climb(
+    volumes: Array, where: Array, strain: Array, unit: float, scale_unit: float, is_rigid: bool
+) -> tuple[Array, Array, float]:
     """The affine step that scores best, each kind's score there, and their joint score less the penalty."""
     kinds = volumes.shape[3]
     step, scores, mix = np.zeros((2, 3)), np.zeros(kinds), np.ones(kinds) / math.sqrt(kinds)
@@ -126,6 +131,8 @@ def _climb(volumes: Array, where: Array, strain: Array, unit: float, scale_unit:
             for code in range(width**3):
                 for term in range(3):
                     trial[axis, term] = start[term] + stride * (code // width**term % width - extent)
+                if is_rigid and (trial[axis, 0] or trial[axis, 1]):
+                    continue
                 total = _total(mixed, 0, where, trial) - _penalty(strain, trial, unit, scale_unit)
                 if total > best:
                     best = total

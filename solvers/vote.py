@@ -11,7 +11,7 @@ import numpy as np
 from scipy import fft
 
 from sar2map.solvers.compute import Array, kernel, parallel_map
-from sar2map.solvers.fields import Field, Lines, bounds, local_energy, spread, whiten
+from sar2map.solvers.headings import Headings, Lines, bounds, local_energy, spread, whiten
 from sar2map.solvers.segments import lengths, midpoints
 
 PEAKS_PER_TURN = 5  # on a regular grid the true shift is often not the first peak
@@ -115,11 +115,11 @@ class _Grid:
         centred = model._replace(segments=model.segments - centre)
         self.models = [self._spectra(whiten(self._field(centred, symmetry.T))) for symmetry in self.symmetries]
 
-    def _field(self, lines: Lines, linear: Array) -> Field:
+    def _field(self, lines: Lines, linear: Array) -> Headings:
         moved = lines._replace(segments=(lines.segments.reshape(-1, 2) @ linear.T).reshape(-1, 2, 2))
         return spread(moved, self.origin, (self.cells, self.cells), self.cell)
 
-    def _spectra(self, field: Field) -> tuple[Array, Array]:
+    def _spectra(self, field: Headings) -> tuple[Array, Array]:
         energy = local_energy(field)[ENERGY_STEP // 2 :: ENERGY_STEP, ENERGY_STEP // 2 :: ENERGY_STEP]
         return fft.rfft2(np.moveaxis(field.values, 3, 0)), fft.rfft2(np.moveaxis(energy, 2, 0))
 

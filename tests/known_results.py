@@ -19,7 +19,8 @@ from sar2map.pipeline.read.georeferencing import Georeferencing
 from sar2map.pipeline.read.maps import open_maps
 from sar2map.pipeline.read.scene import open_scene
 from sar2map.pipeline.registration import Accuracy, Check, Matches, Registration
-from sar2map.pipeline.transform import Transform, Warp
+from sar2map.pipeline.transform import Transform
+from sar2map.solvers.field.spline import Warp
 from sar2map.workflows.result import Result
 
 SIZE = (320, 240)

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import math
 import re
 import subprocess
 import sys
@@ -55,8 +56,11 @@ def figure(name, text):
 def test_register_shows_progress_then_the_findings_and_apply_carries_them_over(run, pair):
     status, out, err = run("register", *pair, "-o", "out")
     assert status == 0 and err.count("400 x 400") == 1
-    assert figure("Correction", out) == pytest.approx(300, abs=5)
-    assert figure("Matches", out) == sar2map.load("out").accuracy.matches
+    accuracy, east, north = sar2map.load("out").accuracy, figure("Correction", out), figure("and", out)
+    assert math.hypot(east, north) == pytest.approx(300, abs=5)
+    assert f"m {'east' if accuracy.east_m > 0 else 'west'} and" in out
+    assert figure("by", out) == accuracy.matches
+    assert figure("Confirmed", out) == round(100 * accuracy.coverage) > 90
     assert 0 < figure("Estimated error", out) < 10
     assert {path.name for path in Path("out").iterdir()} == {"result.json", *OUTPUTS.values()} - {"stac.json"}
 

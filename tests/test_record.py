@@ -48,7 +48,7 @@ def test_the_same_inputs_saved_anew_are_known(tmp_path, version, form):
     out = stored(tmp_path, version, form=form)
     write_raster(tmp_path / "scene.tif", speckle(), compress="deflate", tiled=True, **placed(form))
     geopandas.read_file(tmp_path / "map.gpkg").to_file(tmp_path / "map.gpkg", layer="another")
-    assert len(load(out).write(tmp_path / "again")) == 6
+    assert len(load(out).write(tmp_path / "again")) == 7
 
 
 def test_a_changed_map_is_used_only_on_request(tmp_path):

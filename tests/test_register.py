@@ -1,34 +1,17 @@
 """`register` from end to end, on simulated scenes with known truth."""
 
-import geopandas
 import numpy as np
 import pytest
 import rasterio
 import shapely
 from rasterio.features import rasterize
+from scenes import lines_on, rms_px, with_pixels
 from scipy import ndimage
 
 import sar2map
 from sar2map.data import simulate
 from sar2map.data.drawing import speckle
-from sar2map.pipeline import views, windows
 from sar2map.solvers.problem import NULL
-
-
-def rms_px(simulation, result):
-    assert result.status == "registered", result.reason
-    return float(np.sqrt(np.mean(simulation.errors_px(result) ** 2)))
-
-
-def with_pixels(simulation, folder, power, **options):
-    scene, map_ = simulation.write(folder, **options)
-    with rasterio.open(scene, "r+") as file:
-        file.write(power.astype(np.float32), 1)
-    return scene, map_
-
-
-def lines_on(simulation, lines):
-    return geopandas.GeoDataFrame(geometry=shapely.linestrings(simulation.truth(lines)), crs=simulation.crs)
 
 
 @pytest.fixture(scope="module")
@@ -102,14 +85,28 @@ def test_a_scene_with_no_georeferencing(tmp_path, misplacement, pixel_size):
     assert (high / low > 5) == (pixel_size is None)
 
 
+@pytest.mark.parametrize(("shift_px", "degrees"), [(590, 0), (200, -29), (450, 21)])
+def test_the_search_widens_as_far_as_needed_unless_it_is_narrowed(tmp_path, shift_px, degrees):
+    simulation = simulate(6, shift_px=shift_px, rotation_deg=degrees, scale=1.04)
+    files = simulation.write(tmp_path)
+    assert rms_px(simulation, sar2map.register(*files)) < 0.2
+    assert sar2map.register(*files, search_radius=500).status == "refused"
+
+
+def test_a_map_too_dense_to_see_is_thinned_to_what_can_be(shifted):
+    simulation, (scene, _) = shifted
+    chords = np.random.default_rng(0).uniform(0, 512, (16_000, 2, 2))
+    assert sar2map.register(scene, lines_on(simulation, chords)).status == "refused"
+
+
 def test_a_refusal_names_the_options_that_cure_it(tmp_path):
-    simulation = simulate(6, shift_px=330)
+    simulation = simulate(6, shift_px=800)
     files = simulation.write(tmp_path)
     refused = sar2map.register(*files)
     assert refused.status == "refused"
     assert "--search-radius" in refused.reason
     assert "--ignore-georeferencing" in refused.reason
-    assert rms_px(simulation, sar2map.register(*files, search_radius=4000)) < 0.2
+    assert rms_px(simulation, sar2map.register(*files, search_radius=9000)) < 0.2
     assert rms_px(simulation, sar2map.register(*files, ignore_georeferencing=True)) < 0.2
 
 
@@ -179,33 +176,6 @@ def test_bad_options_get_a_clear_error(shifted, options):
         sar2map.register(*shifted[1], **options)
 
 
-@pytest.fixture
-def small_windows(monkeypatch):
-    for name, value in {"WHOLE_PIXELS": 1e6, "OVERVIEW_PIXELS": 3e5, "SEED_PX": 512}.items():
-        monkeypatch.setattr(views, name, value)
-    monkeypatch.setattr(windows, "WINDOW_PX", 256)
-
-
-def test_one_window_cannot_vouch_for_a_large_scene(tmp_path, small_windows, monkeypatch):
-    monkeypatch.setattr(views, "CROWDED_PX", 1e3)
-    simulation = simulate(9, (1536, 1536), parcel_px=25)
-    power = simulate(10, simulation.size, parcel_px=25).image.copy()
-    power[512:1024, 512:1024] = simulation.image[512:1024, 512:1024]
-    result = sar2map.register(*with_pixels(simulation, tmp_path, power))
-    assert [check.name for check in result.checks if not check.passed] == ["windows"]
-
-
-@pytest.mark.parametrize(("parcel_px", "warp_px"), [(25, 0), (25, 6), (120, 0)])
-def test_a_large_scene_is_fitted_from_windows(tmp_path, small_windows, parcel_px, warp_px):
-    simulation = simulate(
-        9, (1800, 1500), shift_px=70, rotation_deg=3, parcel_px=parcel_px, warp_px=warp_px, wavelengths_px=(1500, 2500)
-    )
-    result = sar2map.register(*simulation.write(tmp_path))
-    assert rms_px(simulation, result) < (0.6 if warp_px else 0.25)
-    assert len(result.registration.matches.windows) > 3
-    assert (result.registration.transform.warp is not None) == bool(warp_px)
-
-
 @pytest.mark.parametrize("seed", range(4))
 def test_a_near_regular_grid_beyond_the_search_is_never_placed_some_fields_off(tmp_path, seed):
     rng, simulation = np.random.default_rng(seed), simulate(7, shift_px=(192 + 48 * seed, 96))
@@ -217,13 +187,3 @@ def test_a_near_regular_grid_beyond_the_search_is_never_placed_some_fields_off(t
     scene, _ = with_pixels(simulation, tmp_path, (1 + 4 * hedges) * speckle(rng, (512, 512), 4))
     result = sar2map.register(scene, lines_on(simulation, sides + 0.5))
     assert result.status == "refused" or rms_px(simulation, result) < 1
-
-
-def test_a_few_long_straight_lines_do_not_make_a_match(tmp_path):
-    simulation, rng = simulate(7, (640, 640)), np.random.default_rng(0)
-    roads = np.array([[[90, 0], [120, 640]], [[0, 500], [640, 540]], [[330, 0], [640, 400]]], float)
-    drawn = rasterize(shapely.buffer(shapely.linestrings(roads), 1), (640, 640), transform=rasterio.Affine.identity())
-    scene, _ = with_pixels(simulation, tmp_path, (1 - 0.9 * drawn) * speckle(rng, (640, 640), 4))
-    elsewhere = rng.uniform(0, 640, (30, 1, 2)) + rng.normal(0, 8, (30, 2, 2))
-    result = sar2map.register(scene, lines_on(simulation, np.concatenate([roads, elsewhere])))
-    assert [check.name for check in result.checks if not check.passed] == ["variety"]

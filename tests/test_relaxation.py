@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sar2map.solvers.graph import Lists, delaunay
+from sar2map.solvers.relaxation.beliefs import pass_beliefs
 from sar2map.solvers.relaxation.criterion import (
     DUMMY,
     ERROR_SCHEDULE,
@@ -19,7 +20,6 @@ from sar2map.solvers.relaxation.criterion import (
     relax,
 )
 from sar2map.solvers.relaxation.levels import P_ERROR_OTHER_LEVEL, given_corners, given_lines
-from sar2map.solvers.relaxation.pooling import pool
 from sar2map.solvers.relaxation.topological import topological_dictionary
 
 seeded = settings(derandomize=True, deadline=None, max_examples=15)
@@ -172,12 +172,13 @@ def test_a_node_that_no_mapping_wants_goes_to_the_null_label():
 
 @seeded
 @given(seeds)
-def test_pooling_finds_a_smooth_displacement_among_decoy_peaks(seed):
+def test_beliefs_settle_on_what_neighbours_share_and_break_at_a_seam(seed):
     rng = np.random.default_rng(seed)
-    points = 0.3 * np.mgrid[:14, :14].reshape(2, -1).T
-    truth = np.outer(6 * np.sin(points @ rng.uniform(-1, 1, 2) + rng.uniform(0, 6)), [0.6, 0.8])
-    offsets = 1.5 * np.mgrid[-11:12, -11:12][::-1].transpose(1, 2, 0)
-    peaks = np.concatenate([truth[:, None], rng.uniform(-15, 15, (len(points), 3, 2))], axis=1)
-    ratios = 0.02 + np.exp(-((offsets - peaks[:, :, None, None]) ** 2).sum(axis=4) / 3).sum(axis=1)
-    mean, _ = pool(points, (ratios / ratios.mean(axis=(1, 2), keepdims=True)).astype(np.float32), 1.5, 16.0)
-    assert np.median(np.linalg.norm(mean - truth, axis=1)) < 0.5
+    points = rng.uniform(0, 1, (400, 2))
+    truth = 12 + 4 * np.sin(4 * points[:, 1]) + 16 * (points[:, 0] > 0.5)
+    peaks = np.column_stack([truth, rng.uniform(0, 40, (400, 3))])
+    likelihoods = 0.01 + np.exp(-((np.arange(41) - peaks[..., None]) ** 2) / 2).sum(axis=1)[:, None]
+    graph = delaunay(points)
+    beliefs = pass_beliefs(points, graph, likelihoods, np.full(len(graph.items), 1.5))[:, 0]
+    assert (np.abs(likelihoods[:, 0].argmax(axis=1) - truth) < 2).mean() < 0.6
+    assert (np.abs(beliefs.argmax(axis=1) - truth) < 2).mean() > 0.9

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from known_results import SHIFT, SIZE, WARP, fields, known_result, speckle
 
-from sar2map.pipeline.export import overlay
+from sar2map.pipeline.export import pictures
 from sar2map.pipeline.registration import Check, Registration
 
 HOSTILE = "</title><script>document.title='ran'</script><img src=x onerror=alert(1)>$name"
@@ -71,7 +71,7 @@ def test_the_page_works_offline_and_text_stays_text(tmp_path):
     checks = (Check(HOSTILE, HOSTILE, 1, 2, True),)
     result = replace(result, registration=replace(result.registration, checks=checks, search={HOSTILE: HOSTILE}))
     seen = in_browser(report(result, tmp_path))
-    assert seen["text"].startswith("Registered") and "123 m off the map" in seen["text"][:100]
+    assert seen["text"].startswith("Registered") and "The correction is 123 m" in seen["text"][:100]
     assert seen["text"].count(HOSTILE) == 5 and "<b>&amp;" in seen["text"]
     assert (seen["title"], seen["scripts"], seen["images"], seen["fetched"]) == ("Registered: scene.tif", 1, 0, 0)
     assert [re.search(r"(\d+)%", seen[key])[1] for key in ("start", "slid", "dragged")] == ["50", "20", "75"]
@@ -107,8 +107,8 @@ def test_a_scene_refused_before_any_search_has_a_report(tmp_path, form):
 
 
 def test_a_large_scene_is_shown_where_its_matches_are(tmp_path, monkeypatch):
-    monkeypatch.setattr(overlay, "WHOLE_PX", 200)
-    monkeypatch.setattr(overlay, "PART_PX", 100)
+    monkeypatch.setattr(pictures, "WHOLE_PX", 200)
+    monkeypatch.setattr(pictures, "PART_PX", 100)
     page = report(known_result(tmp_path, SHIFT, bands=speckle()), tmp_path).read_text()
     assert "columns 4 to 104" in page and "shown above" in page
 

@@ -20,7 +20,7 @@ from sar2map.pipeline.read.maps import open_maps
 from sar2map.pipeline.read.scene import open_scene
 from sar2map.workflows.result import check_write
 
-EVERYTHING = {"result.json", "registered.tif", "gcps.vrt", "gcps.points", "matches.gpkg", "report.html"}
+EVERYTHING = {"result.json", "registered.tif", "error.tif", "gcps.vrt", "gcps.points", "matches.gpkg", "report.html"}
 VERSION_1 = Path(__file__).with_name("stored") / "result-v1.json"
 
 
@@ -214,7 +214,7 @@ def test_earlier_results_are_replaced_only_on_request_and_then_wholly(tmp_path):
     assert set(contents(out)) == {"result.json", "report.html", "notes.txt"}
 
 
-@pytest.mark.parametrize("name", ["registered.tif", "gcps.vrt", "matches.gpkg"])
+@pytest.mark.parametrize("name", ["registered.tif", "error.tif", "gcps.vrt", "matches.gpkg"])
 @pytest.mark.parametrize("reason", [None, "No."])
 def test_inputs_are_never_overwritten(tmp_path, name, reason):
     out, result = tmp_path / "out", known_result(tmp_path, reason=reason)

@@ -15,7 +15,7 @@ EPILOG = "Exit status: 0 done, 2 bad input, 3 a scene was refused."
 SOLVERS = ("relaxation", "frameville", "nearest", "single-level", "topological")
 MODELS = ("shift", "similarity", "affine", "polynomial", "spline")
 UNITS = ("power", "amplitude", "db", "scaled-db", "complex")
-OUTPUTS = ("raster", "vrt", "points", "matches", "report", "stac")
+OUTPUTS = ("raster", "error", "vrt", "points", "matches", "report", "stac")
 VECTOR_SUFFIXES = (".gpkg", ".shp", ".geojson", ".fgb", ".parquet")
 
 Parser = argparse.ArgumentParser
@@ -128,7 +128,7 @@ def _registration(parser: Parser) -> None:
     add = parser.add_argument_group("search").add_argument
     spacing = "for a scene with no georeferencing: metres, good to 10 %%; or X,Y from column to column and row to row"
     add("--pixel-size", metavar="M", type=_sizes, help=spacing)
-    add("--search-radius", metavar="M", type=_size, help="how many metres off the scene may be, if over 100 pixels")
+    add("--search-radius", metavar="M", type=_size, help="how many metres off the scene may be (default: 600 pixels)")
     add("--ignore-georeferencing", action="store_true", help="search the whole map, at any heading, mirrored or not")
     add("--model", metavar="NAME", choices=("auto", *MODELS), help=f"auto (the default), {', '.join(MODELS)}")
     _scene(parser)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -108,23 +107,23 @@ def _batch(scenes: list[str], maps: list[str], output: str, **options: Any) -> i
 
 
 def _conclude(result: Result, paths: dict[str, Path], *truth: tuple[str, str]) -> int:
+    from sar2map.pipeline.judge.words import correction_words
     from sar2map.workflows.report_figures import metres
 
-    files = [(name.capitalize(), paths[name]) for name in ("result", "raster", "report") if name in paths]
+    files = [(name.capitalize(), paths[name]) for name in ("result", "raster", "error", "report") if name in paths]
     if (accuracy := result.accuracy) is None:
         _say(f"Refused. {result.reason}", *files)
         return EXIT_REFUSED
-    placed = math.isnan(accuracy.correction_m)
     _say(
         f"Registered, with the {result.model} model.",
-        ("Correction", "none to give: it was placed from scratch" if placed else metres(accuracy.correction_m)),
-        ("Matches", f"{accuracy.matches:,} lines, covering {100 * accuracy.coverage:.0f} % of the scene"),
+        ("Correction", correction_words(accuracy)),
+        ("Confirmed", f"{100 * accuracy.coverage:.0f} % of the scene, by {accuracy.matches:,} matched lines"),
         (
             "Estimated error",
-            f"{metres(accuracy.ce90_m)} (CE90, relative to the map; a pixel is {metres(accuracy.pixel_m)})",
+            f"{metres(accuracy.ce90_m)} there (CE90, relative to the map; a pixel is {metres(accuracy.pixel_m)})",
         ),
         *truth,
-        ("Held-out RMSE", metres(accuracy.rmse_m)),
+        *(("Note", note) for note in result.notes),
         *files,
     )
     return 0

@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from sar2map.pipeline.accuracy import measure_accuracy
-from sar2map.pipeline.job import Job
-from sar2map.pipeline.judge import check_placement, check_precision, check_regions, passed, reason_for
-from sar2map.pipeline.locate import check_searchable, describe_search
+from sar2map.pipeline.contest import Contest, contend
+from sar2map.pipeline.fit.forced import with_model
+from sar2map.pipeline.judge.accuracy import error_map, measure_accuracy
+from sar2map.pipeline.judge.findings import Findings
+from sar2map.pipeline.judge.verdict import check_model, check_parts, check_place, check_relief, is_beyond_doubt, passed
+from sar2map.pipeline.judge.words import notes_on, reason_for
+from sar2map.pipeline.large.sweep import sweep
+from sar2map.pipeline.locate.candidates import locate
+from sar2map.pipeline.locate.scope import Scope
+from sar2map.pipeline.locate.views import first_views
 from sar2map.pipeline.options import Options
-from sar2map.pipeline.patch import join_matches
-from sar2map.pipeline.place import place
-from sar2map.pipeline.read.maps import open_maps
-from sar2map.pipeline.read.scene import open_scene
+from sar2map.pipeline.read.maps import Maps, open_maps
+from sar2map.pipeline.read.scene import Scene, open_scene
 from sar2map.pipeline.registration import Registration
-from sar2map.pipeline.views import first_views
-from sar2map.pipeline.windows import add_windows, fit_patches
+from sar2map.pipeline.stopwatch import Stopwatch
 from sar2map.solvers.compute import own_threads_only
 from sar2map.solvers.problem import Solver
 from sar2map.workflows.result import Result
+
+log = logging.getLogger(__name__)
 
 
 def register(
@@ -42,47 +48,65 @@ def register(
 
     `scene` is a path or an open rasterio dataset; `maps` is a path, a GeoDataFrame or a list of them.
     `pixel_size` (metres, good to 10 %; a pair gives column and row spacing) is for a scene with no georeferencing.
-    `search_radius` (metres) widens the search around the georeferencing, and `ignore_georeferencing` searches the
-    whole map. `model` fixes the transform; the other options override what is detected in the files.
+    `search_radius` (metres) narrows or widens the search around the georeferencing, and `ignore_georeferencing`
+    searches the whole map. `model` fixes the transform; the other options override what is detected in the files.
 
     Bad input raises `InputError`. A scene that cannot be placed gives a result whose `status` is "refused".
     """
     options = Options.checked(solver, model, pixel_size, search_radius, ignore_georeferencing)
     with own_threads_only(), open_scene(scene, band, units) as opened:
-        job = Job(opened, open_maps(maps, layer, where, map_crs), options)
-        check_searchable(job)
-        return Result.of(_run_stages(job), opened, job.maps)
+        opened_maps = open_maps(maps, layer, where, map_crs)
+        scope = Scope.of(opened, opened_maps, options)
+        return Result.of(_run_stages(opened, opened_maps, scope, options), opened, opened_maps)
 
 
-def _run_stages(job: Job) -> Registration:
-    """Between reading, which made the job, and exporting, which the result does."""
-    own = job.georeferencing
-    outcome = Registration(job.scene.flaw, job.size, own, had_georeferencing=own is not None, seconds=job.seconds)
-    if job.scene.flaw:
-        return outcome
-
-    first, checks = None, check_placement([])
-    for tried, view in enumerate(first_views(job)):  # extract
-        placement = place(view, job, fallback=tried > 0)  # propose poses, group, solve
-        if placement.is_sound or not tried:  # if no view is sound, the first explains the refusal
-            (first, checks), outcome = placement, replace(outcome, search=describe_search(job, view))
-        if placement.is_sound:
-            break
-    if first is None:
-        return replace(outcome, reason=reason_for(checks, job), checks=tuple(checks))
-
-    patches, confirmed = add_windows(first, job) if passed(checks) else ([first], [])
-    with job.timing("fit"):
-        fit = fit_patches(patches, job.models)
-    with job.timing("judge"):
-        checks += [*confirmed, check_regions(fit, patches), check_precision(fit, patches)]
-        accuracy = measure_accuracy(fit, patches, job)
-    return replace(
-        outcome,
-        reason=reason_for(checks, job),
-        georeferencing=first.georeferencing,
-        transform=fit.transform,
-        accuracy=accuracy,
-        checks=tuple(checks),
-        matches=join_matches(patches),
+def _run_stages(scene: Scene, maps: Maps, scope: Scope, options: Options) -> Registration:
+    """Between reading, and exporting, which the result does."""
+    watch, is_placed = Stopwatch(), scope.georeferencing is not None
+    outcome = Registration(
+        scene.flaw, scope.size, scope.georeferencing, had_georeferencing=is_placed, seconds=watch.seconds
     )
+    if scene.flaw:
+        return outcome
+    contest, searched = _find_place(scene, maps, scope, options, watch)
+    checks, findings = check_place(contest), None
+    if contest and (examination := contest.examination):
+        with watch("judge"):
+            findings = sweep(scene, maps, examination, options.solver) if passed(checks) else Findings.of(examination)
+            if len(options.models) == 1:
+                findings, strained = with_model(findings, options.models[0])
+                checks.append(check_model(strained))
+            accuracy = measure_accuracy(findings, scope.size, is_placed)
+            checks += [*check_parts(findings, accuracy.ce90_m, examination.fit.score), *check_relief(examination)]
+        outcome = replace(
+            outcome,
+            georeferencing=findings.georeferencing,
+            transform=findings.transform,
+            accuracy=accuracy,
+            matches=findings.matches,
+            errors=error_map(findings) if passed(checks) else None,
+            notes=notes_on(findings, examination, maps) if passed(checks) else (),
+        )
+    return replace(outcome, reason=reason_for(checks, findings, scope, maps), checks=tuple(checks), search=searched)
+
+
+def _find_place(
+    scene: Scene, maps: Maps, scope: Scope, options: Options, watch: Stopwatch
+) -> tuple[Contest | None, dict[str, Any]]:
+    """Widen the search until one placement is beyond doubt. If no view is placed, the first explains the refusal."""
+    failed: list[tuple[Contest | None, dict[str, Any]]] = []
+    for view in watch.each("extract", first_views(scene, maps, scope)):
+        log.info("Found %d lines in the scene", len(view.lines.segments))
+        contest = Contest(view)
+        for search in scope.searches:
+            with watch("pose"):
+                candidates = locate(view, maps, scope, search)
+            with watch("solve"):  # match, fit, and examine part by part
+                contest = contend(contest, candidates, maps, scope.georeferencing is not None, options.solver)
+            if is_beyond_doubt(contest):
+                break
+        searched = {"solver": options.solver_name, "looks": view.looks, **scope.describe(maps, view.box, search)}
+        if passed(check_place(contest)):
+            return contest, searched
+        failed = failed or [(contest, searched)]
+    return failed[0] if failed else (None, {})

@@ -14,9 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from sar2map.pipeline.export.overlay import Overlay, Picture
+from sar2map.pipeline.export.pictures import Comparison, Picture
 from sar2map.pipeline.export.record import Sources
 from sar2map.pipeline.export.ties import Ties
+from sar2map.pipeline.judge.words import correction_words
 from sar2map.pipeline.read.files import short_name
 from sar2map.pipeline.read.linework import clip
 from sar2map.pipeline.read.maps import Maps
@@ -26,7 +27,7 @@ from sar2map.workflows import report_figures as draw
 from sar2map.workflows.report_figures import metres
 
 OVERVIEW_PX = 640  # the side of the picture of a whole large scene
-WELL_COVERED = 0.8  # with less of the scene among the matches, the verdict warns of the rest
+WELL_COVERED = 0.8  # with less of the scene confirmed, the verdict warns of the rest
 MODEL_WORDS = {
     "shift": "a shift",
     "similarity": "a shift, a turn and a change of scale",
@@ -40,7 +41,7 @@ def write_report(
     registration: Registration, sources: Sources, scene: Scene, maps: Maps, outputs: dict[str, str], path: Path
 ) -> None:
     """`outputs` says, for the name of each file beside the report, what it holds."""
-    overlay, ties = Overlay.of(registration, scene, maps), Ties.of(registration)
+    overlay, ties = Comparison.of(registration, scene, maps), Ties.of(registration)
     whole = overlay.picture if overlay.is_whole else Picture.of(scene, (0, 0, *registration.size), OVERVIEW_PX)
     images = draw.image(overlay.picture, "shown")
     images += '<use id="whole" href="#shown"/>' if overlay.is_whole else draw.image(whole, "whole")
@@ -73,13 +74,15 @@ def _verdict(registration: Registration) -> str:
         return f'<p class="lead">{escape(registration.reason)}</p><p>No corrected raster was written.</p>'
     assert accuracy and transform
     moved = math.isfinite(accuracy.correction_m)
-    start = (
-        f"The scene lay {metres(accuracy.correction_m)} off the map." if moved else "The scene was found on the map."
+    start = f"The correction is {correction_words(accuracy)}." if moved else "The scene was found on the map."
+    words = (
+        f"{start} The image confirms {accuracy.coverage:.0%} of the scene, and there nine in ten positions should now "
+        f"be within {metres(accuracy.ce90_m)}."
     )
-    words = f"{start} Among the matches, nine in ten positions should now be within {metres(accuracy.ce90_m)}."
     caveat = "Errors are relative to the map, whose own error comes on top."
     if accuracy.coverage < WELL_COVERED:
-        caveat += f" The matches cover {accuracy.coverage:.0%} of the scene: <b>elsewhere the error may be larger</b>."
+        caveat += " In the rest <b>the error may be larger</b>: error.tif gives it for every position."
+    caveat += "".join(f" <b>{escape(note)}</b>" for note in registration.notes)
 
     def figure(value_m: float, label: str) -> tuple[str, str]:
         value_px = value_m / accuracy.pixel_m
@@ -88,16 +91,16 @@ def _verdict(registration: Registration) -> str:
     figures = [
         *([figure(accuracy.correction_m, "correction")] if moved else []),
         figure(accuracy.ce90_m, "position error (CE90)"),
-        figure(accuracy.rmse_m, "held-out RMSE"),
+        figure(accuracy.rmse_m, "scatter of single lines (RMSE)"),
         (f"{accuracy.matches:,}", "matches"),
-        (f"{accuracy.coverage:.0%}", "of the scene covered"),
+        (f"{accuracy.coverage:.0%}", "of the scene confirmed"),
     ]
     cards = "".join(f"<div><b>{value}</b><span>{label}</span></div>" for value, label in figures)
     model = MODEL_WORDS.get(transform.model, escape(transform.model))
     return f'<p class="lead">{words}</p><p>The model is {model}. {caveat}</p><div class="figures">{cards}</div>'
 
 
-def _swipe(registration: Registration, overlay: Overlay) -> str:
+def _swipe(registration: Registration, overlay: Comparison) -> str:
     box = left, top, right, bottom = overlay.picture.box
     halves = "".join(
         f'<div id="{side}">{draw.svg(box, title, draw.use("shown"), draw.lines(segments, colour))}'
@@ -129,7 +132,7 @@ def _checks(registration: Registration) -> str:
     return _table(["", "Check", "Found", "Limit"], rows) if rows else ""
 
 
-def _matches(registration: Registration, overlay: Overlay, ties: Ties) -> str:
+def _matches(registration: Registration, overlay: Comparison, ties: Ties) -> str:
     if not registration.matches:
         return ""
     box, lines, tried = overlay.picture.box, registration.matches.lines, registration.reason is not None
@@ -143,11 +146,11 @@ def _matches(registration: Registration, overlay: Overlay, ties: Ties) -> str:
     return _figure(draw.svg(box, "Lines found in the scene", draw.use("shown", 0.55), *drawn), key)
 
 
-def _coverage(registration: Registration, overlay: Overlay, whole: Picture) -> str:
+def _coverage(registration: Registration, overlay: Comparison, whole: Picture) -> str:
     parts, key = [draw.use("whole", 0.8)], []
     if registration.accuracy and registration.reason is None:
         parts.append(draw.boxes(registration.accuracy.covered, fill=draw.AFTER))
-        key.append((draw.AFTER, f"among the matches: {registration.accuracy.coverage:.0%} of the valid area"))
+        key.append((draw.AFTER, f"confirmed: {registration.accuracy.coverage:.0%} of the valid area"))
     if registration.matches:
         parts.append(draw.boxes(registration.matches.windows, draw.BEFORE))
         key.append((draw.BEFORE, "searched"))

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from sar2map.pipeline.export.overlay import Overlay, Picture
-from sar2map.pipeline.export.placement import Box
+from sar2map.pipeline.boxes import Box
+from sar2map.pipeline.export.pictures import Comparison, Picture
 from sar2map.solvers.compute import Array
 
 # These stay apart with any colour vision.
@@ -100,7 +100,7 @@ def metres(value: float) -> str:
     return f"{value:,.0f} m" if value >= 10 else f"{float(f'{value:.2g}'):g} m"
 
 
-def panes(overlay: Overlay, is_refused: bool) -> list[tuple[str, Array | None, str]]:
+def panes(overlay: Comparison, is_refused: bool) -> list[tuple[str, Array | None, str]]:
     """The title, the lines and their colour, before and after."""
     before = "Before: the scene alone" if overlay.before is None else "Before: as georeferenced"
     after = (
@@ -109,7 +109,7 @@ def panes(overlay: Overlay, is_refused: bool) -> list[tuple[str, Array | None, s
     return [(before, overlay.before, BEFORE), (after, overlay.after, REJECTED if is_refused else AFTER)]
 
 
-def plot_overlay(overlay: Overlay, is_refused: bool) -> Any:
+def plot_overlay(overlay: Comparison, is_refused: bool) -> Any:
     from matplotlib import pyplot
     from matplotlib.collections import LineCollection
 

@@ -100,6 +100,20 @@ class Result:
         georeferencing, transform = self.placed()
         return _pairwise(lambda xy: transform.inverse(georeferencing.to_pixels(xy)), xs, ys)
 
+    def ce90_at(self, cols: ArrayLike, rows: ArrayLike) -> Array:
+        """The distance in metres within which nine in ten such positions lie of the truth.
+
+        A result stored by sar2map 0.1.0 knows one figure, for its covered boxes only: elsewhere this is infinite.
+        """
+        self.placed()
+        pixels = _points(cols, rows)
+        return self.registration.ce90_at(pixels.reshape(-1, 2)).reshape(pixels.shape[:-1])[()]
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What was followed or set aside, such as a mosaic's seam or a layer that disagrees with the others."""
+        return self.registration.notes
+
     @property
     def matches(self) -> Any:
         """The tie points, as a GeoDataFrame with one row a match. Raises `InputError` if the scene was refused."""
@@ -113,11 +127,11 @@ class Result:
 
     def plot(self) -> Any:
         """A Matplotlib figure of the map over the scene, before and after."""
-        from sar2map.pipeline.export.overlay import Overlay
+        from sar2map.pipeline.export.pictures import Comparison
         from sar2map.workflows.report_figures import plot_overlay
 
         with self._open_scene() as scene:
-            return plot_overlay(Overlay.of(self.registration, scene, self._maps()), self.reason is not None)
+            return plot_overlay(Comparison.of(self.registration, scene, self._maps()), self.reason is not None)
 
     def write(
         self,
@@ -147,11 +161,11 @@ class Result:
         like: PathLike | None,
     ) -> dict[str, Path]:
         """As `write`, with further texts, by file name, that reach the folder with the result or not at all."""
-        from sar2map.pipeline.export.outputs import write_outputs
+        from sar2map.pipeline.export.outputs import possible_outputs, write_outputs
         from sar2map.workflows.report import write_report
 
         folder, (names, choice) = as_path(folder), _choices(outputs, crs, resolution, like)
-        names = [name for name in names if self.reason is None or name == "report"]
+        names = possible_outputs(self.registration, names)
         log.info("Writing to %s", folder)
         with ExitStack() as stack:
             scene = stack.enter_context(self._open_scene()) if names else None
@@ -320,7 +334,11 @@ def _choices(
     return names, choice
 
 
+def _points(first: ArrayLike, second: ArrayLike) -> Array:
+    return np.stack(np.broadcast_arrays(np.asarray(first, float), np.asarray(second, float)), axis=-1)
+
+
 def _pairwise(convert: Any, first: ArrayLike, second: ArrayLike) -> tuple[Array, Array]:
-    points = np.stack(np.broadcast_arrays(np.asarray(first, float), np.asarray(second, float)), axis=-1)
+    points = _points(first, second)
     moved = convert(points.reshape(-1, 2)).reshape(points.shape)
     return moved[..., 0][()], moved[..., 1][()]

@@ -41,6 +41,7 @@ def placement_of(dataset: Any, scene: Placement, stated: Georeferencing | None) 
         size=size,
         to_map=lambda pixels: scene.to_map(there(pixels)),
         to_pixels=lambda xy: back(scene.to_pixels(xy)),
+        to_shown=lambda xy: back(scene.to_shown(xy)),
     )
 
 

@@ -18,13 +18,14 @@ PathLike = str | os.PathLike[str]
 RECORD = "result.json"
 OUTPUTS = {
     "raster": "registered.tif",
+    "error": "error.tif",
     "vrt": "gcps.vrt",
     "points": "gcps.points",
     "matches": "matches.gpkg",
     "report": "report.html",
     "stac": "stac.json",
 }
-DEFAULT_OUTPUTS = ("raster", "vrt", "points", "matches", "report")
+DEFAULT_OUTPUTS = ("raster", "error", "vrt", "points", "matches", "report")
 # GDAL, QGIS and SQLite leave these beside a file, and would apply them to its replacement.
 SIDECARS = (".aux.xml", ".ovr", ".msk", "-wal", "-shm", "-journal")
 SHAPEFILE_SIDECARS = (".prj", ".cpg", ".qix", ".sbn", ".sbx")

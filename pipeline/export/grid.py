@@ -41,7 +41,7 @@ class Grid:
     def to_source(self, placement: Placement) -> Mapping:
         """From this grid's pixels to those of the placed raster."""
         to_map, across = affine_mapping(self.affine), placement.from_crs(self.crs)
-        return lambda pixels: placement.to_pixels(across.forward(to_map(pixels)))
+        return lambda pixels: placement.to_shown(across.forward(to_map(pixels)))
 
 
 @dataclass(frozen=True)

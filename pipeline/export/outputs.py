@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sar2map.pipeline.credentials import public
+from sar2map.pipeline.export.error_raster import write_error_raster
 from sar2map.pipeline.export.folder import OUTPUTS
 from sar2map.pipeline.export.gcps import PLAIN_FRAME, qgis_frame, spline_points, write_qgis_points
 from sar2map.pipeline.export.geopackage import write_geopackage
@@ -21,6 +22,16 @@ from sar2map.pipeline.read.scene import Scene
 from sar2map.pipeline.registration import Registration
 
 log = logging.getLogger(__name__)
+
+
+def possible_outputs(registration: Registration, names: list[str]) -> list[str]:
+    """A refused scene gets only its report. A mosaic gets no control points, since a spline cannot jump at a seam."""
+    if registration.reason is not None:
+        return [name for name in names if name == "report"]
+    if registration.transform and registration.transform.seams and {"vrt", "points"} & set(names):
+        log.warning("Control points cannot follow a mosaic's seam, so none are written: use registered.tif")
+        return [name for name in names if name not in ("vrt", "points")]
+    return names
 
 
 def write_outputs(
@@ -38,6 +49,9 @@ def write_outputs(
     if "raster" in names:
         how = write_placed(dataset, placement, Values.of_scene(dataset, scene.detected), choice, paths["raster"])
         notes["raster"] = f"The scene where it belongs, with its pixels {how}."
+    if "error" in names:
+        write_error_raster(registration, paths["error"])
+        notes["error"] = "The error (CE90) of every position, in metres."
     if "vrt" in names or "points" in names:
         points = spline_points(placement)
         exactness = f"{len(points.pixels):,} control points, good to {max(points.error_px, 0.01):.2f} px"

@@ -12,12 +12,12 @@ import numpy as np
 from affine import Affine
 from pyproj import CRS
 
+from sar2map.pipeline.boxes import Box
 from sar2map.pipeline.read.crs import Operation, full_turn, operation, unwrap
 from sar2map.pipeline.registration import Registration
 from sar2map.solvers.compute import Array
 
 Mapping = Callable[[Array], Array]  # from points to points, as arrays that end in 2
-Box = tuple[int, int, int, int]  # left, top, right, bottom
 
 EXPORT_TOLERANCE_PX = 0.05  # half of the 0.1 px within which every output agrees with `pixel_to_map`
 PROBES = 65  # points a side at which a form is checked: several to each bend of a warp or a GCP grid
@@ -31,6 +31,7 @@ class Placement:
     crs: CRS
     to_map: Mapping
     to_pixels: Mapping
+    to_shown: Mapping  # the same, but NaN for the ground that a mosaic skips at a seam
     warped: bool  # whether the correction is non-rigid
     fingerprint: str  # of the correction, so that a raster which has had it can be recognised
 
@@ -38,12 +39,18 @@ class Placement:
     def of(cls, registration: Registration) -> Placement:
         georeferencing, transform = registration.georeferencing, registration.transform
         assert georeferencing and transform
+
+        def to_shown(xy: Array) -> Array:
+            pixels, is_shown = transform.nearest_inverse(georeferencing.to_pixels(xy))
+            return np.where(is_shown[..., None], pixels, np.nan)
+
         return cls(
             registration.size,
             georeferencing.crs,
             lambda pixels: georeferencing.to_map(transform(pixels)),
             lambda xy: transform.inverse(georeferencing.to_pixels(xy)),
-            transform.warp is not None,
+            to_shown,
+            not transform.is_affine,
             hashlib.sha256(json.dumps(transform.to_json()).encode()).hexdigest()[:16],
         )
 

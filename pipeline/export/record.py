@@ -14,7 +14,7 @@ from sar2map.pipeline.credentials import public
 from sar2map.pipeline.errors import InputError
 from sar2map.pipeline.export.record_rules import check_record
 from sar2map.pipeline.read.georeferencing import Georeferencing
-from sar2map.pipeline.registration import Accuracy, Check, Matches, Registration
+from sar2map.pipeline.registration import Accuracy, Check, ErrorMap, Matches, Registration
 from sar2map.pipeline.transform import Transform
 
 FORMAT = "sar2map-result"
@@ -52,6 +52,7 @@ def write_record(registration: Registration, sources: Sources, path: Path) -> No
         "format_version": FORMAT_VERSION,
         "status": registration.status,
         "reason": registration.reason,
+        "notes": registration.notes,
         "accuracy": registration.accuracy and asdict(registration.accuracy),
         "checks": [asdict(check) for check in registration.checks],
         **asdict(sources.public()),
@@ -60,9 +61,14 @@ def write_record(registration: Registration, sources: Sources, path: Path) -> No
         "size": registration.size,
         "had_georeferencing": registration.had_georeferencing,
         "georeferencing": registration.georeferencing and registration.georeferencing.to_json(),
-        "transform": registration.transform and registration.transform.to_json(),
     }
-    stored = {**strict(stored), "matches": registration.matches and _matches_to_json(registration.matches)}
+    errors = registration.errors
+    stored = {
+        **strict(stored),
+        "transform": registration.transform and registration.transform.to_json(),
+        "errors": errors and {"cell_px": errors.cell_px, "ce90_m": errors.ce90_m.tolist()},
+        "matches": registration.matches and _matches_to_json(registration.matches),
+    }
     lines = [f"{json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in stored.items()]
     path.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
 
@@ -111,7 +117,8 @@ def _check_format(stored: dict[str, Any], path: Path) -> None:
 
 
 def _registration(stored: dict[str, Any]) -> Registration:
-    width, height = stored["size"]
+    """Version 1 has no errors, no notes, no seams, and no direction of the correction."""
+    (width, height), errors = stored["size"], stored.get("errors")
     registration = Registration(
         reason=stored["reason"],
         size=(int(width), int(height)),
@@ -126,6 +133,8 @@ def _registration(stored: dict[str, Any]) -> Registration:
         had_georeferencing=stored["had_georeferencing"],
         search=stored["search"],
         seconds=stored["seconds"],
+        errors=ErrorMap(errors["cell_px"], np.array(errors["ce90_m"], float)) if errors else None,
+        notes=tuple(stored.get("notes", ())),
     )
     placed = registration.georeferencing is not None and registration.transform is not None
     if registration.status != stored["status"] or (registration.reason is None and not placed):
@@ -135,7 +144,10 @@ def _registration(stored: dict[str, Any]) -> Registration:
 
 def _accuracy(stored: dict[str, Any]) -> Accuracy:
     figures = {name: _number(stored[name]) for name in ("correction_m", "rmse_m", "ce90_m", "pixel_m", "coverage")}
-    return Accuracy(matches=stored["matches"], covered=stored["covered"], **figures)
+    figures |= {name: _number(stored.get(name)) for name in ("east_m", "north_m", "turn_deg", "scale")}
+    return Accuracy(
+        matches=stored["matches"], covered=stored["covered"], in_place=stored.get("in_place", False), **figures
+    )
 
 
 def _matches_to_json(matches: Matches) -> dict[str, Any]:

@@ -33,6 +33,12 @@ def check_record(stored: dict[str, Any]) -> None:
         if warp := transform["warp"]:
             _numbers(warp["origin"], 2)
             _require(_numbers(warp["coefficients"], 2).ndim == 3 and _numbers([warp["spacing_px"]], 1) > 0, "warp")
+        for seam in transform.get("seams", ()):
+            _numbers([seam["normal"], seam["jump"], [seam["offset"], 0]], 2)
+    if errors := stored.get("errors"):
+        cells = _numbers(errors["ce90_m"], len(errors["ce90_m"][0]))
+        _require(cells.ndim == 2 and cells.min() > 0 and _numbers([errors["cell_px"]], 1) > 0, "errors")
+    _require(all(isinstance(note, str) for note in stored.get("notes", ())), "notes")
     if accuracy := stored["accuracy"]:
         _numbers(accuracy["covered"], 4)
         _require_types(accuracy, matches=int)

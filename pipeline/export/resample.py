@@ -11,7 +11,8 @@ import numpy as np
 from rasterio.errors import RasterioError
 from rasterio.windows import Window
 
-from sar2map.pipeline.export.placement import Box, Mapping, bounding_box, mesh, tiles
+from sar2map.pipeline.boxes import Box
+from sar2map.pipeline.export.placement import Mapping, bounding_box, mesh, tiles
 from sar2map.pipeline.export.values import Values, common_dtype
 from sar2map.pipeline.read.raster import damaged
 from sar2map.solvers.compute import Array, kernel, parallel_map
@@ -74,6 +75,8 @@ class Resampler:
     def _close_nodes(self, box: Box, step: float) -> tuple[Array, float]:
         """Linear interpolation misses by an eighth of the second difference, which goes as the step squared."""
         nodes = self._nodes(box, step)
+        if step > 1 and np.isnan(nodes).any() and not np.isnan(nodes).all():  # as at the rim of a mosaic's gap
+            return self._close_nodes(box, 1.0)
         error_px = sum(np.nan_to_num(np.abs(np.diff(nodes, 2, axis))).max() for axis in range(2)) / 8
         if error_px <= NODE_ERROR_PX or step == 1:
             return nodes, step

@@ -25,6 +25,7 @@ from sar2map.solvers.compute import Array
 PROJECTION = "https://stac-extensions.github.io/projection/v2.0.0/schema.json"
 ASSETS = {
     "raster": ("image/tiff; application=geotiff; profile=cloud-optimized", "data"),
+    "error": ("image/tiff; application=geotiff", "metadata"),
     "vrt": ("application/xml", "metadata"),
     "points": ("text/csv", "metadata"),
     "matches": ("application/geopackage+sqlite3", "metadata"),

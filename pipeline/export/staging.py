@@ -31,16 +31,12 @@ def staging(folder: Path, name: str) -> Iterator[Path]:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for other in folder.glob(f"{prefix}*"):
-            if _is_abandoned(other):
+            with suppress(locket.LockError, OSError), locket.lock_file(other / LOCK, timeout=0):
                 shutil.rmtree(other, ignore_errors=True)
         with ExitStack() as stack:
-            home = Path(
-                stack.enter_context(tempfile.TemporaryDirectory(None, prefix, folder, ignore_cleanup_errors=True))
-            )
-            with suppress(OSError):  # some clusters' file systems have no locks
-                stack.enter_context(locket.lock_file(home / LOCK))
-            (home / FILES).mkdir()
-            yield home / FILES
+            while not (stage := _claim(stack, folder, prefix)):
+                pass
+            yield stage
     except (OSError, RasterioError, CPLE_BaseError) as error:
         cause = getattr(error, "strerror", None) or error.__cause__ or error
         raise OutputError(f"Cannot write to {folder} ({cause}): free some space, or choose another place.") from None
@@ -62,8 +58,15 @@ def files_to_move(stage: Path, last: str) -> list[Path]:
         time.sleep(random.uniform(0, RETRY_S))
 
 
-def _is_abandoned(home: Path) -> bool:
-    return any(each.name != LOCK for each in home.glob("*")) and _is_locked(home) is False
+def _claim(stack: ExitStack, folder: Path, prefix: str) -> Path | None:
+    """A new hidden folder, locked. None if another writer cleared it in the moment before the lock was taken."""
+    home = Path(stack.enter_context(tempfile.TemporaryDirectory(None, prefix, folder, ignore_cleanup_errors=True)))
+    with suppress(OSError):  # some clusters' file systems have no locks
+        stack.enter_context(locket.lock_file(home / LOCK))
+    with suppress(FileNotFoundError):
+        (home / FILES).mkdir()
+        return home / FILES
+    return None
 
 
 def _is_locked(home: Path) -> bool | None:

@@ -23,8 +23,8 @@ from sar2map.pipeline.read.crs import (
     unwrap,
 )
 from sar2map.pipeline.read.geolocation import read_geolocation
-from sar2map.pipeline.transform import Warp
 from sar2map.solvers.compute import Array
+from sar2map.solvers.field.spline import Warp
 
 Box = tuple[float, float, float, float]  # left, top, right, bottom, in pixels
 

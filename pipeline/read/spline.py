@@ -10,8 +10,8 @@ import math
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from sar2map.pipeline.transform import Warp, spline_weights
 from sar2map.solvers.compute import Array, kernel
+from sar2map.solvers.field.spline import Warp, spline_weights
 
 TOLERANCE_PX = 0.03  # between lattice and spline at the control points, where the spline bends most sharply
 MOST_TERMS = 1e8  # lattice nodes times control points: about a second of work

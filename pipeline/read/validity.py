@@ -9,12 +9,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import ndimage
 
 from sar2map.solvers.compute import Array, kernel
 
 HOLE_PX = 8  # speckle does not repeat one value this often in a row
 RIM_PX = 5  # nor, where it was clipped, this often right at the edge
 CLIPPED_SHARE = 1e-4  # with more lone zeros than this the data were clipped, and a lake may be all zeros
+THIN_MASK = 0.03  # unless fewer than this share of them touch no other zero: then they are thin lines of a mask
 GAP = 0.25  # a fill value lies this far beyond the data, as a share of their range; a clipping level touches them
 
 
@@ -24,6 +26,7 @@ class Fill:
 
     values: tuple[float, ...] = (0.0,)
     holes: bool = True  # whether a patch of them that data enclose is missing too
+    masked: bool = False  # whether every zero is, since they come from a mask that may be a pixel wide
 
     def covers(self, stored: Array) -> Array | None:
         """For stored values (band, row, column), the pixels that are filled in every band; None if there are none."""
@@ -36,17 +39,20 @@ class Fill:
         if not suspect.any():
             return None
         suspect |= np.isnan(stored[0])  # a rim of zeros may lie within one of NaN
-        return _in_runs(suspect, HOLE_PX if self.holes else max(suspect.shape))
+        found = _in_runs(suspect, HOLE_PX if self.holes else max(suspect.shape))
+        return found | (suspect & (stored[0] == 0)) if self.masked else found
 
 
 def detect_fill(patches: Array, corners: Array, nodata: float | None) -> Fill:
     """From stored values (band, patch, row, column) of patches all over the scene, and of those at its corners."""
     zero = (patches == 0).all(axis=0)
     lone = zero[:, :, 1:-1] & ~zero[:, :, :-2] & ~zero[:, :, 2:]
-    holes = nodata == 0 or bool(lone.sum() <= CLIPPED_SHARE * (~zero).sum())
+    around = ndimage.correlate(zero.astype(np.uint8), np.ones((1, 3, 3), np.uint8), mode="constant", cval=1)
+    masked = bool(lone.sum() >= HOLE_PX and (zero & (around == 1)).sum() < THIN_MASK * lone.sum())
+    holes = nodata == 0 or masked or bool(lone.sum() <= CLIPPED_SHARE * (~zero).sum())
     if patches.dtype.kind == "c":
-        return Fill(holes=holes)
-    return Fill((0.0, *_unflagged(patches[0], corners[0], nodata)), holes)
+        return Fill(holes=holes, masked=masked)
+    return Fill((0.0, *_unflagged(patches[0], corners[0], nodata)), holes, masked)
 
 
 def _unflagged(patches: Array, corners: Array, nodata: float | None) -> list[float]:

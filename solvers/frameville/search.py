@@ -13,17 +13,16 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
-from sar2map.solvers.compute import Array, kernel
+from sar2map.solvers.compute import Array
 from sar2map.solvers.frameville.dynamics import Schedule, settle
 from sar2map.solvers.frameville.network import Network, Springs
 from sar2map.solvers.frameville.regions import Field, Regions
-from sar2map.solvers.problem import MAX_MISFIT, Problem, line_frame
+from sar2map.solvers.likelihood import summed_evidence
+from sar2map.solvers.problem import Problem
 
 STEP = 2.0  # between displaced copies, in deviations of the noise: a peak cannot fall between two
 MAX_STEPS = 9  # on each side of zero; a longer reach takes longer steps, which bounds the cost
 BLUR = 0.4  # in steps: how far, on average, the nearest copy lies from the true displacement
-MAPPED_ODDS = 1.0  # the prior odds that a fragment of weight 1 is on the map
-LEAST_CHANCE = 0.05  # of landing on a map line by luck; it caps what one fragment in an empty part of the map proves
 TRUST = 3.0  # a fragment's evidence is split among four regions, which flattens each one's peak; this restores it
 KEEP = 3.0  # a copy whose log likelihood is this far below the region's best gets no neuron
 WIDE = 0.4  # the springs' first slack, as a share of the reach; more blurs neighbouring peaks into one
@@ -44,10 +43,8 @@ def find_field(problem: Problem, regions: Regions) -> tuple[Field, Array]:
     reach_px = max(problem.reach_px, problem.noise_px)
     step_px = max(STEP * problem.noise_px, reach_px / MAX_STEPS)
     shifts = _lattice(reach_px, step_px)
-    dxs, dys = shifts.T.astype(np.float32, order="C")
     blur_px = math.hypot(problem.noise_px, BLUR * step_px)
-    lines = problem.data.lines, problem.model.lines
-    evidence = _evidence(*lines, *problem.candidates, MAPPED_ODDS * problem.weights, dxs, dys, blur_px)
+    evidence = summed_evidence(problem, problem.data.lines, np.arange(len(problem.weights)), shifts, blur_px)
     pooled = TRUST * regions.links[0].matrix.T @ evidence
     pooled -= pooled.mean(axis=1, keepdims=True)
 
@@ -91,28 +88,3 @@ def _lattice(reach_px: float, step_px: float) -> Array:
     half = math.ceil(reach_px / step_px)
     shifts = step_px * (np.indices((2 * half + 1, 2 * half + 1)).reshape(2, -1).T - half)
     return shifts[np.hypot(*shifts.T) <= reach_px + step_px / 2]
-
-
-@kernel
-def _evidence(
-    data: Array, model: Array, starts: Array, candidates: Array, odds: Array, dxs: Array, dys: Array, blur_px: float
-) -> Array:
-    """Each fragment's log likelihood ratio at each displacement. Landing on a map line counts by its rarity."""
-    evidence = np.zeros((len(data), len(dxs)), np.float32)
-    for i in range(len(data)):
-        fits = evidence[i]
-        for a in candidates[starts[i] : starts[i + 1]]:
-            vx, vy, across, along, slack, twist, variance = line_frame(data, i, model, a, blur_px)
-            if twist < MAX_MISFIT:
-                for k in range(len(dxs)):
-                    overhang = max(abs(along + dxs[k] * vx + dys[k] * vy) - slack, 0.0)
-                    cost = ((across + dys[k] * vx - dxs[k] * vy) / blur_px) ** 2 + twist + overhang**2 / variance
-                    fits[k] = max(fits[k], 1 - cost / MAX_MISFIT)
-        chance = np.float32(0)
-        for k in range(len(dxs)):
-            fits[k] *= fits[k] * fits[k]  # close to exp(-cost / 2)
-            chance += fits[k]
-        worth = np.float32(math.log1p(odds[i] / (chance / len(dxs) + LEAST_CHANCE)))
-        for k in range(len(dxs)):
-            fits[k] *= worth
-    return evidence

@@ -27,7 +27,7 @@ JUNCTION_REWARD = 1.5  # less than a line's, since clutter forms junctions more 
 SCHEDULE = Schedule(steps=10, gain=(0.3, 2.0), parameter_steps=4)  # a gain of 0.5 weighs misfits as probabilities
 
 
-class Matches(NamedTuple):
+class Neurons(NamedTuple):
     """The M neurons of the fragments, in the order of the fragments."""
 
     fragments: Array
@@ -51,7 +51,7 @@ def match_frameville(problem: Problem) -> Array:
     return labels
 
 
-def _match_fragments(network: Network, problem: Problem, regions: Regions, field: Field, supported: Array) -> Matches:
+def _match_fragments(network: Network, problem: Problem, regions: Regions, field: Field, supported: Array) -> Neurons:
     """H is the misfit of the displaced fragment. Its offset across the map line is a spring on the four regions.
 
     A fragment whose regions match nothing gets no neuron: its matches would be chance, and would mislead the fit.
@@ -71,10 +71,10 @@ def _match_fragments(network: Network, problem: Problem, regions: Regions, field
     springs = springs_along(across[:, None], ends, links.shares[fragments], offsets[:, None])
     switches = network.switches(fragments)
     network.terms([switches], FRAGMENT_REWARD - twist_and_overhang, springs)
-    return Matches(fragments, models, switches)
+    return Neurons(fragments, models, switches)
 
 
-def _match_lines(network: Network, problem: Problem, matches: Matches) -> None:
+def _match_lines(network: Network, problem: Problem, matches: Neurons) -> None:
     """A line of the pyramid may match any map line that two or more of its fragments may."""
     fragments, which = np.unique(matches.fragments, return_inverse=True)
     top = group_lines(problem.data.lines[fragments], noise_px=problem.noise_px)[-1].fragments
@@ -84,7 +84,7 @@ def _match_lines(network: Network, problem: Problem, matches: Matches) -> None:
     _reward_wholes(network, lines[shared], wholes[shared], matches.switches[shared], LINE_REWARD)
 
 
-def _match_junctions(network: Network, problem: Problem, matches: Matches) -> None:
+def _match_junctions(network: Network, problem: Problem, matches: Neurons) -> None:
     """A junction of two fragments may match any junction of the map whose two lines they may match."""
     arms = problem.data.corners.lines
     options = Lists.from_pairs(matches.fragments, np.arange(len(matches.fragments)), len(problem.data.lines))

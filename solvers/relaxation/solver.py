@@ -8,7 +8,6 @@ from typing import Protocol
 import numpy as np
 
 from sar2map.solvers.compute import Array
-from sar2map.solvers.graph import Lists
 from sar2map.solvers.problem import NULL, Problem
 from sar2map.solvers.relaxation.criterion import Dictionary, Measurements, likeliest, relax
 from sar2map.solvers.relaxation.geometric import GeometricLevels
@@ -18,9 +17,9 @@ from sar2map.solvers.relaxation.levels import given_corners, given_lines
 class Levels(Protocol):
     """A source of dictionaries."""
 
-    def lines(self, corner_labels: Array | None = None) -> tuple[Dictionary, Measurements]: ...
+    def lines(self) -> tuple[Dictionary, Measurements]: ...
 
-    def corners(self, line_candidates: Lists) -> tuple[Dictionary, Measurements]: ...
+    def corners(self) -> tuple[Dictionary, Measurements]: ...
 
 
 def match_relaxation(
@@ -34,9 +33,8 @@ def match_relaxation(
     if not hierarchical:
         return line_labels
     children = problem.data.corners.lines, problem.model.corners.lines
-    corners, measurements = levels.corners(measurements.candidates)
-    corner_labels = relax(given_lines(corners, *children, line_labels).normalised(), measurements, _start(measurements))
-    lines, measurements = levels.lines(corner_labels)
+    corners, of_corners = levels.corners()
+    corner_labels = relax(given_lines(corners, *children, line_labels).normalised(), of_corners, _start(of_corners))
     lines = given_corners(lines, *children, len(problem.model.lines), corner_labels).normalised()
     return relax(lines, measurements, line_labels)
 

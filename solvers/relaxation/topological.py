@@ -25,7 +25,7 @@ class TopologicalLevels:
         self.problem = problem
         self.spread_px = problem.noise_px + problem.reach_px / 2
 
-    def lines(self, corner_labels: Array | None = None) -> tuple[Dictionary, Measurements]:
+    def lines(self) -> tuple[Dictionary, Measurements]:
         data, model, candidates = self.problem.data, self.problem.model, self.problem.candidates
         pairs = np.column_stack([candidates.owners(), candidates.items])
         mine, theirs = data.lines[pairs[:, 0]], model.lines[pairs[:, 1]]
@@ -35,7 +35,7 @@ class TopologicalLevels:
         beyond = np.maximum(np.abs(np.einsum("nea,na->ne", ends, directions(theirs))) - half, 0)
         return self._level(data.line_graph, model.line_graph, pairs, (across**2 + beyond**2).mean(axis=1))
 
-    def corners(self, line_candidates: Lists) -> tuple[Dictionary, Measurements]:
+    def corners(self) -> tuple[Dictionary, Measurements]:
         data, model = self.problem.data, self.problem.model
         mine, theirs = data.corners.points, model.corners.points
         pairs = near_pairs(np.stack([mine, mine], 1), np.stack([theirs, theirs], 1), 2 * self.spread_px)

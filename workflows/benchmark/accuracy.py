@@ -48,7 +48,7 @@ def calibration(setup: Setup) -> None:
         for kind, part in groups
     )
     header = ["Misplacement", "Scenes", "Registered", "True errors within CE90, %", "Median CE90, px", "True one, px"]
-    table("The reported CE90, over the covered part of simulated scenes", header, rows)
+    table("The reported CE90, at every position of simulated scenes", header, rows)
 
 
 def foreign(setup: Setup) -> None:
@@ -83,11 +83,9 @@ def _trial(kind: str, seed: int, solver: str) -> dict[str, Any]:
     row = {"kind": kind, "registered": result.status == "registered"}
     if result.accuracy is None or hopeless:
         return row | dict.fromkeys(("rms_px", "held", "ce90_px", "true_px"), np.nan)
-    pixels, boxes = grid(simulation.size, (41, 41), inset=0.5), np.array(result.accuracy.covered)[:, None]
-    errors = simulation.errors_px(result, pixels)
-    covered = errors[((pixels >= boxes[..., :2]) & (pixels < boxes[..., 2:])).all(2).any(0)]
-    ce90_px = result.accuracy.ce90_m / simulation.pixel_m
-    scores = {"held": (covered <= ce90_px).mean(), "ce90_px": ce90_px, "true_px": np.percentile(covered, 90)}
+    pixels = grid(simulation.size, (41, 41), inset=0.5)
+    errors, stated = simulation.errors_px(result, pixels), result.ce90_at(*pixels.T) / simulation.pixel_m
+    scores = {"held": (errors <= stated).mean(), "ce90_px": np.median(stated), "true_px": np.percentile(errors, 90)}
     return row | scores | {"rms_px": np.sqrt(np.mean(errors**2))}
 
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from sar2map.pipeline.credentials import public
 from sar2map.workflows.evaluation.charts import MARKS, chart, colour
 from sar2map.workflows.evaluation.lines import PAPER_TABLE_2
 from sar2map.workflows.evaluation.summary import DEPENDABLE, OUTCOMES, breakdown
@@ -31,13 +32,24 @@ PAPER_NOTE = (
 )
 
 
+def _cleared(value: Any) -> Any:
+    """An address without its credentials."""
+    return (
+        [*map(_cleared, value)]
+        if isinstance(value, list | tuple)
+        else public(value)
+        if isinstance(value, str)
+        else value
+    )
+
+
 def render(evaluation: Evaluation) -> str:
     body = _scene_sweep if evaluation.of_scene else _line_sweep
     sections = {
         sweep.title: f"<p>{sweep.meaning}</p>{body(evaluation, name, sweep)}"
         for name, sweep in evaluation.sweeps.items()
     }
-    settings = [(name, _words(value)) for name, value in evaluation.settings.items() if value is not None]
+    settings = [(name, _words(_cleared(value))) for name, value in evaluation.settings.items() if value is not None]
     sections["Settings"] = _table(pd.DataFrame(settings), header=False)
     findings = _scene_findings(evaluation) if evaluation.of_scene else _line_findings(evaluation)
     if failures := (evaluation.trials.failure != "").sum():

@@ -1,0 +1,96 @@
+"""Let the poses that a search proposes contend for a view."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from sar2map.pipeline.align import align
+from sar2map.pipeline.examine.examination import WORTH_EXAMINING, Examination, examine
+from sar2map.pipeline.extract import View
+from sar2map.pipeline.fit.fit import Fit
+from sar2map.pipeline.locate.candidates import Candidate
+from sar2map.pipeline.read.georeferencing import Georeferencing
+from sar2map.pipeline.read.maps import Maps
+from sar2map.pipeline.transform import Transform
+from sar2map.solvers.compute import Array, parallel_map
+from sar2map.solvers.field.trend import Trend
+from sar2map.solvers.problem import Solver
+
+CONTENDER = 0.7  # a pose that scores this share of the best is solved too: it may win, or be the rival
+MOST_CONTENDERS = 4
+SAME_PLACE_PX = 4.0  # two placements nearer than this, in multilooked pixels, are one
+
+
+@dataclass(frozen=True, eq=False)
+class Contest:
+    """The placements of one view that have been tried, and the best of them examined part by part."""
+
+    view: View
+    fits: Sequence[Fit] = ()  # best first
+    examination: Examination | None = None
+    strongest_pose: float = 0.0  # its score
+
+    @cached_property
+    def rival(self) -> float:
+        """The score of the best placement that puts nearly all of the scene somewhere else, or that of none, 0."""
+        assert self.examination
+        best, looks = self.examination.fit, self.view.looks
+        gaps = (gaps_px(best, fit.transform.scaled(looks), fit.overlay.georeferencing) for fit in self.fits[1:])
+        apart = [np.percentile(each, 25) > SAME_PLACE_PX for each in gaps]
+        return max([0.0, *(fit.score for fit, is_apart in zip(self.fits[1:], apart, strict=True) if is_apart)])
+
+
+def contend(contest: Contest, candidates: Sequence[Candidate], maps: Maps, is_placed: bool, solver: Solver) -> Contest:
+    """Match and fit from each pose that contends and is new, and examine the best placement."""
+    view = contest.view
+
+    def run(to_beat: float, candidate: Candidate) -> Fit | None:
+        overlay = candidate.overlay(view, maps)
+        return align(
+            overlay,
+            candidate.transform.scaled(1 / view.looks),
+            Trend(overlay.box, is_placed=is_placed),
+            solver,
+            to_beat,
+        )
+
+    def is_new(candidate: Candidate) -> bool:
+        return all(
+            np.percentile(gaps_px(fit, candidate.transform, candidate.georeferencing), 90)
+            > SAME_PLACE_PX + 2 * _bend_px(fit)
+            for fit in contest.fits
+        )
+
+    strongest = max([contest.strongest_pose, *(each.score for each in candidates)])
+    fresh = [each for each in candidates[:MOST_CONTENDERS] if each.score >= CONTENDER * strongest and is_new(each)]
+    fits = list(contest.fits)
+    for turn, some in enumerate((fresh[:1], fresh[1:2], fresh[2:])):
+        to_beat = max([0.0, *(fit.score for fit in fits)])
+        if turn < 2 or to_beat > WORTH_EXAMINING:  # further rivals matter only to a pose that could win
+            fits += filter(None, parallel_map(partial(run, to_beat), some))
+    fits.sort(key=lambda fit: -fit.score)
+    is_settled = not fits or (contest.fits and fits[0] is contest.fits[0])
+    return Contest(view, fits, contest.examination if is_settled else examine(fits[0], maps, solver), strongest)
+
+
+def _bend_px(fit: Fit) -> float:
+    """How far a fit departs from any plane, which is all that a pose can be."""
+    points = fit.best.clues.points[::10]
+    if not fit.transform.warp or not len(points):
+        return 0.0
+    design, placed = np.column_stack([points, np.ones(len(points))]), fit.transform(points)
+    return float(np.percentile(np.linalg.norm(placed - design @ np.linalg.lstsq(design, placed)[0], axis=1), 90))
+
+
+def gaps_px(fit: Fit, transform: Transform, georeferencing: Georeferencing) -> Array:
+    """How far another placement of the scene is from a fit, in multilooked pixels, at some of the fit's pieces."""
+    looks, points = fit.overlay.view.looks, fit.best.clues.points
+    points = points[:: len(points) // 200 + 1] if len(points) else fit.overlay.box[None, :2]
+    other = transform(points * looks)
+    if georeferencing is not fit.overlay.georeferencing:
+        other = fit.overlay.georeferencing.to_pixels(georeferencing.to_map(other))
+    return np.linalg.norm(other / looks - fit.transform(points), axis=1)

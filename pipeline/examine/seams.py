@@ -1,0 +1,128 @@
+"""Find the straight seams of a mosaic, and follow those that the image proves."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from sar2map.pipeline.align import align
+from sar2map.pipeline.examine.seek import FOUND, LAGGING, STRAY_PX, TRIED_JUMPS, seek, widened
+from sar2map.pipeline.fit.clues import image_clues
+from sar2map.pipeline.fit.fit import Fit
+from sar2map.pipeline.fit.hypothesis import USUAL_NOISE, Hypothesis, closest, try_on_image
+from sar2map.pipeline.judge.survey import CUT_DIRECTIONS, CUT_SLACK, DOUBTING, gains_of
+from sar2map.pipeline.match.overlay import Overlay
+from sar2map.pipeline.read.maps import Maps
+from sar2map.solvers.compute import Array, parallel_map
+from sar2map.solvers.field.cuts import Cuts, best_step
+from sar2map.solvers.field.propagation import support_at
+from sar2map.solvers.field.trend import Seam
+from sar2map.solvers.problem import Solver
+
+SUGGESTIVE = 4.0  # log odds of a jump that is worth a closer look; twice as much casts doubt
+FAINT_SCORE = 120.0  # in a scene with less, no part can be seen to lag, so its whole rim is searched for:
+RIM_DIRECTIONS = 6  # from this many sides,
+RIM_SHARE = 0.12  # as deep as this share of its support
+CLEARLY = 0.8  # what gains less than this share of another is clearly worse
+STEP_SHARE = 0.4  # of a relief's variance, if one straight step explains that much
+LARGER_PART = 0.25  # of the score, which the largest part of a mosaic would have alone
+LEAST_JUMP_PX = 3.0  # a smaller step is left to the relief
+SEAM_DIRECTIONS = 720  # which places a seam to a few pixels at the ends of a thousand
+MOST_SEAMS = 2
+
+
+class Suspect(NamedTuple):
+    """What lies beyond one of these cuts may belong a jump away."""
+
+    cuts: Cuts
+    jump: Array
+    score: float  # that the scene would have with it
+    overlay: Overlay  # with enough of the map to follow it
+    is_alone: bool = True  # on a regular grid other jumps may do as well
+
+    @property
+    def seam(self) -> Seam:
+        return Seam(*self.cuts.likeliest(CUT_SLACK / 2), self.jump)
+
+
+def with_seams(fit: Fit, maps: Maps, solver: Solver) -> tuple[Fit, list[Cuts], list[Suspect]]:
+    """The fit with each seam that explains the image better, how well their lines are known, and those left open."""
+    followed: list[Cuts] = []
+    while True:
+        left_open = []
+        for base in _bases(fit):
+            if (suspect := _suspect(fit, base, maps)) is None:
+                continue
+            if len(followed) < MOST_SEAMS and (pieced := _pieced(fit, base, suspect, solver)):
+                fit, followed = pieced, [*followed, suspect.cuts]
+                break
+            if base is fit.best or suspect.score > fit.score:
+                left_open.append(suspect)
+        else:
+            return fit, followed, left_open
+
+
+def _bases(fit: Fit) -> list[Hypothesis]:
+    """What a seam might add to: a plane, or the best account so far."""
+    flat, best = fit.hypotheses[0], fit.best
+    if best.posterior.relief and not best.transform.seams:
+        points = best.clues.points[best.estimate.support > 0][::4]
+        beyond, share = best_step(points, best.transform(points), CUT_DIRECTIONS)
+        if share > STEP_SHARE:  # the relief has hidden a step, and the plane may lie aslant across it
+            larger = points[beyond == (beyond.mean() > 0.5)]
+            plane = closest(larger, best.transform(larger) - larger, best.posterior.trend)
+            flat = try_on_image(fit.overlay, plane, 0.5, best.posterior.trend)
+    return [each for each in dict.fromkeys((flat, best)) if each.score > LARGER_PART * fit.score]
+
+
+def _pieced(fit: Fit, base: Hypothesis, suspect: Suspect, solver: Solver) -> Fit | None:
+    """The fit with one more seam, if that is better."""
+    if not suspect.is_alone or suspect.score < CLEARLY * fit.score + FOUND / 2:
+        return None
+    seams = (*base.transform.seams, suspect.seam)
+    start, trend = replace(base.transform, seams=seams), replace(base.posterior.trend, seams=seams)
+    pieced = align(suspect.overlay, start, trend, solver)
+    if pieced is None or pieced.hypotheses[0].score + FOUND < fit.score:
+        return None
+    could_be_ground = np.linalg.norm(suspect.jump) < STRAY_PX or pieced.best.posterior.relief  # layover, or a hillside
+    return pieced if pieced.score > fit.score + (FOUND if could_be_ground else 0) else None
+
+
+def _suspect(fit: Fit, base: Hypothesis, maps: Maps) -> Suspect | None:
+    """The likeliest other place of a part beyond a line, under one of the fit's hypotheses."""
+    flanks = _doubtful_flanks(base, base is fit.best and base.score < FAINT_SCORE)
+    if not flanks:
+        return None
+    wide, jumps = widened(fit, maps), [np.zeros(2)]
+    found = parallel_map(lambda flank: seek(wide, base.transform, flank.beyond), flanks)
+    for jump, gain in sorted((each for some in found for each in some), key=lambda each: -each.gain):
+        if gain > SUGGESTIVE and np.linalg.norm(jump - jumps, axis=1).min() > LEAST_JUMP_PX:
+            jumps.append(jump)
+    suspects = sorted((_cut(base, wide, jump) for jump in jumps[1 : 1 + TRIED_JUMPS]), key=lambda each: -each.score)
+    if not suspects or suspects[0].cuts.gain < 2 * SUGGESTIVE:
+        return None
+    best, *others = suspects
+    rivals = [each for each in others if each.seam.normal @ best.seam.normal > 0]  # for the same part, more or less
+    return best._replace(is_alone=all(each.cuts.gain < CLEARLY * best.cuts.gain for each in rivals))
+
+
+def _doubtful_flanks(base: Hypothesis, with_rim: bool) -> list[Seam]:
+    """The part that lags the rest most, if any does."""
+    points, support = base.clues.points, base.estimate.support
+    lagging = Cuts.through(points, LAGGING * base.rate * base.clues.weights - support, CUT_DIRECTIONS)
+    lines = [lagging.likeliest(1.0)] if lagging.gain > DOUBTING else []
+    if with_rim:
+        rim = Cuts.through(points, support, RIM_DIRECTIONS)
+        depths = (rim.totals > RIM_SHARE * support.sum()).sum(axis=1)
+        lines += zip(rim.normals, rim.offsets[np.arange(len(depths)), depths], strict=True)
+    return [Seam(normal, offset, np.zeros(2)) for normal, offset in lines]
+
+
+def _cut(base: Hypothesis, overlay: Overlay, jump: Array) -> Suspect:
+    """Beyond a seam the map lies a jump away: the pieces there count, and those here no longer do."""
+    here, there = base.clues, image_clues(overlay, overlay.pieces(base.transform.shifted(jump)))
+    lost, won = gains_of(here, base.estimate.support, base), gains_of(there, support_at(there, 0.25, USUAL_NOISE), base)
+    cuts = Cuts.through(np.vstack([here.points, there.points]), np.append(-lost, won), SEAM_DIRECTIONS)
+    return Suspect(cuts, jump, base.score + cuts.gain, overlay)

@@ -1,0 +1,1 @@
+"""The correction that the matches and the image ask for, with its posterior."""

@@ -1,0 +1,127 @@
+"""Fit a correction to the solver's matches, and sharpen it on the image: flat, and over ever finer relief."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import softmax
+
+from sar2map.pipeline.fit.clues import tie_clues
+from sar2map.pipeline.fit.hypothesis import Hypothesis, average, transform_of, try_on_image
+from sar2map.pipeline.match.lines import Labelling
+from sar2map.pipeline.match.overlay import Overlay
+from sar2map.pipeline.transform import Transform
+from sar2map.solvers.compute import Array
+from sar2map.solvers.field.posterior import Posterior
+from sar2map.solvers.field.propagation import Clues, Noise, propagate
+from sar2map.solvers.field.relief import TIERS, Relief
+from sar2map.solvers.field.trend import SLIGHT, Trend
+from sar2map.solvers.problem import NULL
+
+FEWEST_MATCHES = 6  # the terms of an affine
+TIE_NOISE = Noise(shown=0.9, scatter_px=0.7)
+RELIEF_SLACK_PX = 2.5  # how far the matches may have misled a relief
+TIE_ROUNDS = 5  # the image finishes what these leave
+HOPELESS = -7.0  # a relief that trails the plane by this much will not catch up at another tier
+PLAINLY_FLAT = 60.0  # no relief is tried where a plane has this much evidence,
+FLAT_DISPERSION, FLAT_SCATTER_PX = 2.2, 1.0  # its pieces neither pull together in patches nor scatter widely,
+FLAT_DISSENT, DISSENT_PX = 0.02, 4.0  # and the solver found next to no matches away from it
+USUAL_RELIEF_PX = 5.0  # until its size is learnt
+CAUTION = 0.02  # the share of the evidence by which two accounts can differ through the faults of map and model alone
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    overlay: Overlay
+    labelling: Labelling
+    hypotheses: list[Hypothesis]  # the flat one first
+
+    @cached_property
+    def weights(self) -> Array:
+        """The probability of each hypothesis."""
+        scores = np.array([each.score for each in self.hypotheses])
+        doubt = 1 + CAUTION * max(scores[0], 0.0) / 4
+        scores[1:] -= CAUTION * max(scores[0], 0.0)
+        return softmax(scores / doubt)
+
+    @property
+    def best(self) -> Hypothesis:
+        return self.hypotheses[int(self.weights.argmax())]
+
+    @property
+    def score(self) -> float:
+        return self.best.score
+
+    @property
+    def look(self) -> Array | None:
+        """The one direction of the relief, if it has but one."""
+        relief = self.best.posterior.relief
+        return relief.axes[0] / np.linalg.norm(relief.axes[0]) if relief and len(relief.axes) == 1 else None
+
+    @cached_property
+    def transform(self) -> Transform:
+        """Their average, in multilooked pixels. Slight ones are left out, so that a flat scene gets no warp at all."""
+        weights = np.maximum(self.weights - SLIGHT * self.weights.max(), 0)
+        kept = [each.transform for each, weight in zip(self.hypotheses, weights, strict=True) if weight]
+        return average(kept, weights[weights > 0] / weights.sum())
+
+
+def fit_matches(
+    overlay: Overlay, labelling: Labelling, start: Transform, trend: Trend, earlier: Fit | None, least: float
+) -> Fit | None:
+    """None if too few lines are matched. The solver began from `start`, which came from the `earlier` fit if any.
+
+    A relief that scores under `least` is not refined.
+    """
+    matched = labelling.labels != NULL
+    if matched.sum() < FEWEST_MATCHES:
+        return None
+    ties = tie_clues(overlay.lines.segments[matched], overlay.model.lines[labelling.labels[matched]])
+    means = ((start(ties.points) - ties.points) * ties.normals).sum(axis=1)
+    plane = propagate(ties, trend, None, means, np.full(len(means), 3.0**2), TIE_NOISE, 2 * TIE_ROUNDS).posterior
+    flat = try_on_image(overlay, transform_of(plane), 1.0, trend, known=plane)
+    if _is_plainly_flat(ties, flat):
+        return Fit(overlay, labelling, [flat])
+    if earlier and earlier.hypotheses[0].score > flat.score:
+        flat = earlier.hypotheses[0]
+    relief = (earlier and earlier.best.posterior.relief) or Relief.over(
+        trend.box, TIERS[1], USUAL_RELIEF_PX * np.eye(2)
+    )
+    return Fit(overlay, labelling, [flat, *_climb(overlay, ties, trend, relief, flat.score, least)])
+
+
+def _is_plainly_flat(ties: Clues, flat: Hypothesis) -> bool:
+    dissent = (np.abs(flat.posterior.along(ties.points, ties.normals)[0] - ties.centres) > DISSENT_PX).mean()
+    is_tight = flat.estimate.dispersion < FLAT_DISPERSION and flat.estimate.noise.scatter_px < FLAT_SCATTER_PX
+    return flat.score > PLAINLY_FLAT and is_tight and dissent < FLAT_DISSENT
+
+
+def _climb(
+    overlay: Overlay, ties: Clues, trend: Trend, relief: Relief, flat_score: float, least: float
+) -> list[Hypothesis]:
+    """Try one tier of relief, then finer ones for as long as they gain, or else coarser ones."""
+
+    def attempt(relief: Relief) -> Hypothesis:
+        known = propagate(ties, trend, relief, ties.centres, np.full(len(ties.centres), 1.5**2), TIE_NOISE, TIE_ROUNDS)
+        return from_(known.posterior)
+
+    def from_(known: Posterior) -> Hypothesis:
+        assert known.relief
+        return try_on_image(overlay, transform_of(known), RELIEF_SLACK_PX, trend, known.relief.simplified(), known)
+
+    found = [last := attempt(relief)]
+    assert last.posterior.relief
+    if last.score < max(flat_score + (0 if last.posterior.relief.is_least else HOPELESS), least):
+        return found
+    for step in (1, -1):
+        while last.posterior.relief and (further := last.posterior.relief.stepped(trend.box, step)):
+            found.append(attempt(further))
+            if found[-1].score < last.score - 1:
+                break
+            last = found[-1]
+        if last is not found[0]:
+            break
+    again = from_(last.posterior)  # loosened once more, a part that locked on to the wrong lines may let go
+    return [again if each is last and again.score > last.score else each for each in found]

@@ -1,0 +1,118 @@
+"""One account of a view's displacement, flat or over relief, held against the image."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from sar2map.pipeline.fit.clues import image_clues
+from sar2map.pipeline.match.overlay import Overlay, Pieces
+from sar2map.pipeline.transform import Transform
+from sar2map.solvers.compute import Array
+from sar2map.solvers.field.posterior import Posterior, Sites
+from sar2map.solvers.field.propagation import Clues, Estimate, Noise, propagate
+from sar2map.solvers.field.relief import Relief
+from sar2map.solvers.field.spline import Warp
+from sar2map.solvers.field.trend import Trend
+
+USUAL_NOISE = Noise(shown=0.7, scatter_px=0.7)  # until it is learnt
+RELIEF_ODDS = -3.0  # log prior: most scenes are flat, and a relief's size and direction are fitted
+SEAM_ODDS = -5.0  # log prior of a seam on one of the few hundred lines that can be told apart
+DECIMALS_PX = 3  # of a warp's coefficients, which keeps a fine one small in the record
+_SHIFT = Trend(np.zeros(4), "shift")
+POLYNOMIAL_STEPS = 16  # of the lattice that holds a polynomial, across the scene
+
+
+@dataclass(frozen=True, eq=False)
+class Hypothesis:
+    transform: Transform
+    estimate: Estimate
+    pieces: Pieces  # one for each of the estimate's clues
+    clues: Clues
+
+    @property
+    def posterior(self) -> Posterior:
+        return self.estimate.posterior
+
+    @property
+    def rate(self) -> float:
+        """The mean support of a unit of weight."""
+        return max(float(self.estimate.support.sum()) / max(self.estimate.weight, 1e-9), 0.0)
+
+    @cached_property
+    def contrast(self) -> float:
+        """How much a piece's likelihood varies across it, on average."""
+        return float(self.clues.ratios.std(axis=1) @ self.clues.weights) / max(self.estimate.weight, 1e-9)
+
+    @property
+    def score(self) -> float:
+        """The log odds of this account against the map being of another place."""
+        prior = RELIEF_ODDS * bool(self.posterior.relief) + SEAM_ODDS * len(self.transform.seams)
+        return self.estimate.log_evidence + prior
+
+
+def try_on_image(
+    overlay: Overlay,
+    start: Transform,
+    slack_px: float,
+    trend: Trend,
+    relief: Relief | None = None,
+    known: Posterior | None = None,
+) -> Hypothesis:
+    """Fit the image's response near `start`, which is good to `slack_px` beyond what `known` leaves uncertain."""
+    pieces = overlay.pieces(start)
+    clues = image_clues(overlay, pieces)
+    variances = slack_px**2 + (known.along(clues.points, clues.normals)[1] if known else np.zeros(len(clues.points)))
+    estimate = propagate(clues, trend, relief, clues.centres, variances, USUAL_NOISE)
+    return Hypothesis(transform_of(estimate.posterior), estimate, pieces, clues)
+
+
+def find_shift(clues: Clues, slack_px: float) -> Estimate:
+    """The one shift, of about `slack_px`, that the image adds to wherever the clues' pieces were placed."""
+    zeros = np.zeros(len(clues.centres))
+    return propagate(clues._replace(centres=zeros), _SHIFT, None, zeros, zeros + slack_px**2, USUAL_NOISE)
+
+
+def closest(points: Array, moves: Array, trend: Trend) -> Transform:
+    """The trend that comes nearest to moving some points as given."""
+    normals, precisions = np.tile(np.eye(2), (len(points), 1)), np.full(2 * len(points), 100.0)
+    sites = Sites(np.repeat(points, 2, axis=0), normals, precisions, precisions * moves.ravel())
+    return transform_of(Posterior.of(sites, trend))
+
+
+def transform_of(posterior: Posterior) -> Transform:
+    trend, terms = posterior.trend, posterior.terms.estimate
+    seams = tuple(seam._replace(jump=terms[6 + 2 * k : 8 + 2 * k]) for k, seam in enumerate(trend.seams))
+    plane = Transform(MODELS_BY_TERMS[np.count_nonzero(terms[:6]) // 2], trend.matrix(terms), None, seams)
+    if trend.model == "polynomial":
+        lattice = Warp.over(trend.box, 2 * trend.half_px / POLYNOMIAL_STEPS, margin=4)
+        nodes = lattice.nodes.reshape(-1, 2)
+        bends = (posterior.at(nodes)[0] + nodes - plane(nodes)).reshape(lattice.coefficients.shape)
+        return with_warp(plane, lattice.through(bends), "polynomial")
+    return with_warp(plane, posterior.warp) if posterior.warp else plane
+
+
+MODELS_BY_TERMS = ("shift", "shift", "similarity", "affine")
+
+
+def with_warp(plane: Transform, warp: Warp, model: str = "spline") -> Transform:
+    warp = warp.unfolded(plane.matrix[:, :2])
+    return replace(plane, model=model, warp=replace(warp, coefficients=warp.coefficients.round(DECIMALS_PX) + 0.0))
+
+
+def average(transforms: Sequence[Transform], weights: Array) -> Transform:
+    """They share their seams' lines. The warp is on the finest of their lattices."""
+    if len(transforms) == 1:
+        return transforms[0]
+    seams = tuple(
+        alike[0]._replace(jump=weights @ [seam.jump for seam in alike])
+        for alike in zip(*(each.seams for each in transforms), strict=True)
+    )
+    plane = Transform("affine", np.tensordot(weights, [each.matrix for each in transforms], 1), None, seams)
+    warps = [(weight, each.warp) for weight, each in zip(weights, transforms, strict=True) if each.warp]
+    lattice = min((warp for _, warp in warps), key=lambda warp: warp.spacing_px)
+    moves = sum(weight * warp(lattice.nodes.reshape(-1, 2)) for weight, warp in warps)
+    return with_warp(plane, lattice.through(np.reshape(moves, lattice.coefficients.shape)))

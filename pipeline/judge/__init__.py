@@ -1,0 +1,1 @@
+"""Whether a placement is right, place by place, and how large its error is."""

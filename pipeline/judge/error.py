@@ -1,0 +1,107 @@
+"""The error of every position: what the posterior leaves open, and what the survey could not confirm."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import ndimage
+
+from sar2map.pipeline.examine.examination import Examination
+from sar2map.pipeline.fit.fit import Fit
+from sar2map.pipeline.judge.survey import CELL_PX, CUT_SLACK, Survey
+from sar2map.solvers.compute import Array
+
+SHARED = 0.04  # of the scatter of single lines: what all of them may share, as layover or a tide makes them
+# A posterior about one peak of each clue knows nothing of the others. These are set so that the stated errors hold.
+INFLATION, ROLLING_INFLATION, ROUGH_INFLATION = 1.1, 1.2, 1.9
+DISPERSION_POWER = 1.5  # under a plane, errors that a patch shares are also shared, in part, with the next
+UNSEEN_SLOPE = 0.002  # how fast a displacement that no evidence shows may grow
+ISLAND_SLOPE = 0.3  # the same, where the map should show and does not: as steep as hills
+ROUNDING_PX = 12**-0.5  # a mosaic moves its smaller part on to the whole pixels of the larger
+MOUNTAINS_M = 4000.0  # the most that relief displaces, at a slope of up to 1
+LARGE_FLANK = 0.03  # of the map
+UNKNOWN_PX = 100.0  # the error of a flank that does not show the map, and was not found elsewhere
+
+
+def covariances(fit: Fit, points: Array) -> Array:
+    """The mean square error `(n, 2, 2)` of a fit's transform, over all the hypotheses."""
+    total, moves = np.zeros((len(points), 2, 2)), fit.transform(points) - points
+    for weight, hypothesis in zip(fit.weights, fit.hypotheses, strict=True):
+        if weight > 1e-3:
+            relief, (means, spread) = hypothesis.posterior.relief, hypothesis.posterior.at(points)
+            factor = (ROUGH_INFLATION if relief.is_rough else ROLLING_INFLATION) if relief else INFLATION
+            inflation = factor**2 * hypothesis.estimate.dispersion ** (1 if relief else DISPERSION_POWER)
+            shared = (SHARED * hypothesis.estimate.noise.scatter_px) ** 2 * np.eye(2)
+            total += weight * (inflation * spread + shared + (means - moves)[:, :, None] * (means - moves)[:, None])
+    for seam in fit.transform.seams:
+        beyond = seam.beyond(points)
+        total[beyond if seam.beyond(fit.best.clues.points).mean() < 0.5 else ~beyond] += ROUNDING_PX**2 * np.eye(2)
+    return total
+
+
+def ce90(covariances: Array) -> Array:
+    """The radius that holds nine in ten of a Gaussian's draws, to within 1 %.
+
+    >>> ce90(np.array([np.eye(2), np.diag([1.0, 0.0])])).round(2)
+    array([2.15, 1.64])
+    """
+    least, most = np.sqrt(np.linalg.eigvalsh(covariances).clip(1e-18)).T
+    return most * (1.645 + 0.501 * (least / most) ** 2.5)
+
+
+def errors_m(examination: Examination, to_metres: Array) -> tuple[Array, Array]:
+    """The CE90 at the centre of each of the survey's cells, and which of them are confirmed beyond any doubt.
+
+    `to_metres` takes a step in multilooked pixels.
+    """
+    survey = examination.survey
+    spread = covariances(examination.fit, survey.centres.reshape(-1, 2))
+    doubts_px = np.maximum(_silences_px(survey, float(np.linalg.norm(to_metres, 2))), _jumps_px(examination))
+    confirmed = survey.confirmed & (doubts_px == 0)
+    unseen_px = UNSEEN_SLOPE * _gaps_px(confirmed)
+    errors = ce90(to_metres @ spread @ to_metres.T).reshape(confirmed.shape)
+    return np.hypot(errors, np.hypot(doubts_px, unseen_px) * np.linalg.norm(to_metres, 2)), confirmed
+
+
+def _gaps_px(confirmed: Array) -> Array:
+    return (
+        CELL_PX * ndimage.distance_transform_edt(~confirmed)
+        if confirmed.any()
+        else np.full(confirmed.shape, UNKNOWN_PX)
+    )
+
+
+def _silences_px(survey: Survey, pixel_m: float) -> Array:
+    """How far off the parts may be that should show the map and do not.
+
+    A small one may be a hill, no steeper than hills are. A large flank may be across a seam, and so may all that is
+    unconfirmed beside it.
+    """
+    large = [flank for flank in survey.flanks if survey.share_of_map(flank) > LARGE_FLANK]
+    unknown = np.any([np.zeros_like(survey.valid), *large], axis=0)
+    unknown = ndimage.binary_propagation(unknown, mask=survey.mapped & ~survey.confirmed)
+    parts, count = ndimage.label((survey.islands | survey.in_flanks) & ~unknown)
+    gaps_px = _gaps_px(survey.confirmed)
+    depths_px = np.array([0, *ndimage.maximum(gaps_px * survey.mapped, parts, range(1, count + 1))])[parts]
+    return np.where(
+        unknown,
+        UNKNOWN_PX + np.minimum(gaps_px, MOUNTAINS_M / pixel_m),
+        ISLAND_SLOPE * np.maximum(depths_px, gaps_px * (parts > 0)),
+    )
+
+
+def _jumps_px(examination: Examination) -> Array:
+    """The jump that each cell may need: on either side of a seam's line, or in a part that may belong elsewhere."""
+    survey = examination.survey
+    points, seams = survey.centres.reshape(-1, 2), examination.fit.transform.seams
+    parts = [
+        (each.cuts.beyond(points, CUT_SLACK)[0], each.jump if each.is_alone else UNKNOWN_PX)
+        for each in examination.suspects
+    ]
+    for cuts, seam in zip(examination.seam_cuts, seams, strict=True):
+        some, every = cuts.beyond(points, 2 * CUT_SLACK)
+        near = np.abs(points @ seam.normal - seam.offset) < CELL_PX / 2
+        parts.append(((some & ~every) | near | (survey.islands | survey.in_flanks).ravel(), seam.jump))
+    jumps_px = np.zeros(survey.valid.shape)
+    for cells, jump in (*parts, *examination.strays):
+        jumps_px = np.maximum(jumps_px, np.linalg.norm(jump) * cells.reshape(jumps_px.shape))
+    return jumps_px

@@ -1,0 +1,126 @@
+"""The verdict: a scene is registered only if it passes every check."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from sar2map.pipeline.contest import Contest
+from sar2map.pipeline.examine.examination import Examination
+from sar2map.pipeline.fit.hypothesis import Hypothesis
+from sar2map.pipeline.judge.findings import Findings
+from sar2map.pipeline.judge.survey import CELL_PX
+from sar2map.pipeline.registration import Check
+from sar2map.solvers.segments import normals
+
+# All in log odds. Chance would reach x once in e^x tries if the pieces of a map were independent, but they share lines.
+LEAST_EVIDENCE = 12.0
+LEAST_REMAINDER = 4.0
+LEAST_LEAD = 10.0
+LEAD_SHARE = 0.15  # on a regular grid many placements score high, and the lead must grow with them
+BEYOND_DOUBT = 30.0  # with more than this, and no rival near, a wider search would find nothing better
+FAR_AHEAD = 0.6  # that lead, as a share of the evidence
+WHOLE = (0.4, 0.95)  # and the share of the map that must be confirmed, by a plane and by a relief
+FREE_LINES = 3  # an affine can lay any three straight lines on any others, however long, so they prove nothing
+IN_LINE_PX = 2.0
+LEAST_CONFIRMED = 0.15  # of the map
+PER_SHARE = 9.0  # or more, if the evidence is under this for each whole: chance may choose which part to fit
+LARGEST_ERROR_PX = 6.0  # a larger CE90, in multilooked pixels, is not worth calling registered
+MOST_MISSED = (0.04, 0.012)  # under rolling relief and under rough, which is harder to foretell; see `check_relief`
+MOST_STRAINED = 0.1  # of the confirmed cells may be left off by a model that was asked for
+
+
+def check_place(contest: Contest | None) -> list[Check]:
+    """Is the best placement the right one, and the only one?"""
+    meaning = "Log odds that the map is of this place, against chance"
+    if contest is None or contest.examination is None:
+        return [_at_least("evidence", meaning, 0.0, LEAST_EVIDENCE)]
+    best, entered = contest.examination.fit.best, contest.fits[0].score  # rivals are given no seams, so nor is it
+    return [
+        _at_least("evidence", meaning, best.score, LEAST_EVIDENCE),
+        _at_least(
+            "rival",
+            "Lead over the best other placement, in the same units",
+            entered - contest.rival,
+            max(LEAST_LEAD, LEAD_SHARE * entered),
+        ),
+        _at_least(
+            "variety",
+            "Log odds without the three best-matched straight lines, which an affine could fit anywhere",
+            best.score - _from_straight_lines(best),
+            LEAST_REMAINDER,
+        ),
+    ]
+
+
+def check_relief(examination: Examination) -> list[Check]:
+    """On steep ground, a part that does not show the map is most likely a hill that was not followed."""
+    fit, survey = examination.fit, examination.survey
+    relief, warp, points = fit.best.posterior.relief, fit.transform.warp, fit.best.clues.points
+    if not (relief and warp):
+        return []
+    slopes = np.hstack([warp(points + step) - warp(points - step) for step in np.eye(2) * CELL_PX / 2]) / CELL_PX
+    plane = np.column_stack([points, np.ones(len(points))])
+    slopes -= plane @ np.linalg.lstsq(plane, slopes)[0]  # a steady bend, as of slant range, is no hill
+    missed = math.sqrt((slopes**2).sum() / len(points)) * (1 - survey.share_of_map(survey.confirmed))
+    meaning = "Slope of the relief, times the share of the map that it leaves unconfirmed"
+    return [_at_most("relief", meaning, missed, MOST_MISSED[relief.is_rough])]
+
+
+def is_beyond_doubt(contest: Contest) -> bool:
+    if contest.examination is None:
+        return False
+    _, lead, remainder = (check.value for check in check_place(contest))
+    survey, relief = contest.examination.survey, contest.examination.fit.best.posterior.relief
+    # A relief can make much of a wrong pose, so it must leave next to nothing unexplained.
+    is_whole = survey.share_of_map(survey.confirmed) >= (WHOLE[1] if relief else WHOLE[0])
+    return remainder >= BEYOND_DOUBT and lead >= FAR_AHEAD * contest.fits[0].score and is_whole
+
+
+def check_parts(findings: Findings, ce90_m: float, evidence: float) -> list[Check]:
+    """Is it right everywhere, and precisely enough?"""
+    least = min(max(LEAST_CONFIRMED, PER_SHARE / max(evidence, 1.0)), 1.0)
+    pixel_m = math.sqrt(abs(np.linalg.det(findings.to_metres)))
+    return [
+        _at_most("regions", "Parts of the scene that clearly belong somewhere else", len(findings.misplaced), 0),
+        _at_least(
+            "confirmed",
+            "Share of the map in the scene that the image bears out",
+            findings.share_of_map(findings.confirmed),
+            least,
+        ),
+        _at_most(
+            "precision", "CE90 of the confirmed part, in pixels", ce90_m / pixel_m, LARGEST_ERROR_PX * findings.looks
+        ),
+    ]
+
+
+def check_model(strained: float) -> Check:
+    return _at_most(
+        "model", "Share of the confirmed part that the chosen model leaves clearly off", strained, MOST_STRAINED
+    )
+
+
+def passed(checks: Sequence[Check]) -> bool:
+    return all(check.passed for check in checks)
+
+
+def _from_straight_lines(hypothesis: Hypothesis) -> float:
+    pieces, support, total = hypothesis.pieces, hypothesis.estimate.support.copy(), 0.0
+    for _ in range(FREE_LINES if len(support) else 0):
+        line = pieces.on_map[pieces.parents == np.bincount(pieces.parents, support).argmax()][:1]
+        if not len(line):
+            break
+        in_line = (np.abs((pieces.on_map - line[0, 0]) @ normals(line)[0]) < IN_LINE_PX).all(axis=1)
+        total, support[in_line] = total + max(float(support[in_line].sum()), 0.0), 0
+    return total
+
+
+def _at_most(name: str, meaning: str, value: float, limit: float) -> Check:
+    return Check(name, meaning, float(value), limit, bool(value <= limit))
+
+
+def _at_least(name: str, meaning: str, value: float, limit: float) -> Check:
+    return Check(name, meaning, float(value), limit, bool(value >= limit))

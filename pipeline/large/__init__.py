@@ -1,0 +1,1 @@
+"""A large scene is examined block by block, at full resolution."""

@@ -1,0 +1,1 @@
+"""Where a view may lie on the map."""

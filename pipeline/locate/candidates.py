@@ -1,0 +1,140 @@
+"""Propose where a view lies on the map: near where its georeferencing says, or anywhere."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sar2map.pipeline.boxes import Box, corners, moved_box, side
+from sar2map.pipeline.errors import InputError
+from sar2map.pipeline.extract import View
+from sar2map.pipeline.locate.scope import WIDEST_SEARCH, Scope
+from sar2map.pipeline.match.overlay import Overlay, take_lines
+from sar2map.pipeline.read.georeferencing import Georeferencing
+from sar2map.pipeline.read.maps import MapLines, Maps
+from sar2map.pipeline.transform import Transform
+from sar2map.solvers.compute import Array
+from sar2map.solvers.headings import Lines, bounds
+from sar2map.solvers.pose import propose_poses
+from sar2map.solvers.segments import lengths
+from sar2map.solvers.vote import Search
+
+log = logging.getLogger(__name__)
+
+FINEST_PX = (2.0, 3.0)  # the pose's last grid, in multilooked pixels; what is finer is left to the solver
+FINEST_CELLS = 110  # a small view takes the finer one, to tell a road from its two edges with so few lines
+SIMPLIFY_PX = 0.4  # the map is straightened by less than the image could show
+DENSEST_PX = 2.5  # lines that lie closer than this on average cannot be told apart, and their crossings are countless
+WARP_MARGIN_PX = 64  # the map is kept this far around a posed view
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A pose to hand to the solver: `transform` is a first correction of `georeferencing`."""
+
+    georeferencing: Georeferencing
+    transform: Transform
+    score: float
+    kinds: Array  # how much each kind of line backs it
+    map_lines: MapLines | None = None  # if they have been read already
+
+    def overlay(self, view: View, maps: Maps) -> Overlay:
+        box = moved_box(view.box, self.transform, WARP_MARGIN_PX * view.looks)
+        if self.map_lines is None:
+            return Overlay(view, self.georeferencing, read_lines(maps, self.georeferencing, box, view), self.kinds)
+        starts, ends = self.map_lines.segments.swapaxes(0, 1)
+        inside = ((np.maximum(starts, ends) > box[:2]) & (np.minimum(starts, ends) < box[2:])).all(axis=1)
+        return Overlay(view, self.georeferencing, self.map_lines, self.kinds).keeping(inside)
+
+
+def read_lines(
+    maps: Maps, georeferencing: Georeferencing, box: Box, view: View, ignored: Sequence[int] = ()
+) -> MapLines:
+    """The map within a box, without the `ignored` layers. Of a map too dense to see, the longest lines are kept."""
+    lines = maps.lines(georeferencing, box, SIMPLIFY_PX * view.looks)
+    sizes, kept = lengths(lines.segments), ~np.isin(lines.features[:, 0], ignored)
+    if len(sizes) and sizes.sum() > (
+        most := math.prod(np.ptp(bounds(lines.segments), axis=0) + WARP_MARGIN_PX) / (DENSEST_PX * view.looks)
+    ):
+        order = np.argsort(-sizes, kind="stable")
+        kept[order[sizes[order].cumsum() > most]] = False
+    return lines if kept.all() else take_lines(lines, kept)
+
+
+def locate(view: View, maps: Maps, scope: Scope, search: Search) -> list[Candidate]:
+    """The likeliest places of a first view, best first."""
+    if georeferencing := scope.georeferencing:
+        if 2 * search.shift > WIDEST_SEARCH * side(view.box):
+            search = Search(WIDEST_SEARCH * side(view.box) / 2, search.turn_deg, search.scale)
+        margin_px = scope.margin_px(view.box, search) + WARP_MARGIN_PX * view.looks / 2
+        map_lines = read_lines(maps, georeferencing, moved_box(view.box, Transform(), margin_px), view)
+        return _locate_near(view, map_lines, georeferencing, Transform(), search, np.divide(scope.size, 2))
+    spacings = scope.spacings_m(maps, view.box)
+    if len(spacings) > 1:
+        log.warning("With no --pixel-size, all sizes from %.3g to %.3g m are searched", spacings[-1][0], spacings[0][0])
+    found = [each for spacing_m in spacings for each in _locate_anywhere(view, maps, spacing_m, search)]
+    return sorted(found, key=lambda candidate: -candidate.score)
+
+
+def locate_window(
+    view: View, maps: Maps, georeferencing: Georeferencing, guess: Transform, shift_px: float, ignored: Sequence[int]
+) -> list[Candidate]:
+    """For a window that the others have placed to within `shift_px`."""
+    points = corners(view.box)
+    plane = Transform("affine", np.linalg.lstsq(np.column_stack([points, np.ones(4)]), guess(points))[0].T)
+    box = moved_box(view.box, plane, shift_px + WARP_MARGIN_PX * view.looks / 2)
+    return _locate_near(
+        view, read_lines(maps, georeferencing, box, view, ignored), georeferencing, plane, Search(shift_px, 0.0)
+    )
+
+
+def _locate_near(
+    view: View,
+    map_lines: MapLines,
+    georeferencing: Georeferencing,
+    guess: Transform,
+    search: Search,
+    pivot: Array | None = None,
+) -> list[Candidate]:
+    lines = view.lines._replace(segments=guess(view.lines.segments))
+    poses = propose_poses(lines, Lines.plain(map_lines.segments), search, _finest_px(view), pivot)
+    return [
+        Candidate(georeferencing, Transform("affine", matrix @ _square(guess.matrix)), score, kinds, map_lines)
+        for matrix, score, kinds in poses
+    ]
+
+
+def _locate_anywhere(view: View, maps: Maps, spacing_m: tuple[float, float], search: Search) -> list[Candidate]:
+    """Each candidate brings a georeferencing of the given pixel shape, as near to its pose as that allows."""
+    pixel_m = math.sqrt(spacing_m[0] * spacing_m[1])
+    stretch = np.divide(spacing_m, pixel_m)
+    grid, box = maps.grid(pixel_m)
+    if side(box) > WIDEST_SEARCH * side(view.box):
+        raise InputError(
+            f"With no georeferencing the map may be at most {WIDEST_SEARCH} times as wide as the searched view, and "
+            f"at {pixel_m:.3g} m a pixel it is {side(box) / side(view.box):.0f} times: clip the map to the region, "
+            "or check --pixel-size."
+        )
+    log.info("Searching the whole map at %.3g m a pixel", pixel_m)
+    model = Lines.plain(read_lines(maps, grid, box, view).segments)
+    lines = view.lines._replace(segments=view.lines.segments * stretch)
+    centre, candidates = corners(view.box).mean(axis=0), []
+    for matrix, score, kinds in propose_poses(lines, model, search, _finest_px(view)):
+        left, scales, right = np.linalg.svd(matrix[:, :2])
+        pose, linear = matrix * [*stretch, 1], left @ right * math.sqrt(scales.prod()) * stretch
+        placing = _square(np.column_stack([linear, pose @ [*centre, 1] - linear @ centre]))
+        rest = Transform("affine", np.linalg.solve(placing, _square(pose))[:2])
+        candidates.append(Candidate(Georeferencing(grid.crs, grid.matrix @ placing), rest, score, kinds))
+    return candidates
+
+
+def _finest_px(view: View) -> float:
+    return float(np.clip(math.sqrt(view.valid.sum()) / FINEST_CELLS, *FINEST_PX)) * view.looks
+
+
+def _square(matrix: Array) -> Array:
+    return np.vstack([matrix, [0, 0, 1]])

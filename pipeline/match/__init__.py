@@ -1,0 +1,1 @@
+"""Which map line each of the scene's lines lies on."""

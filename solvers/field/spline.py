@@ -1,0 +1,91 @@
+"""Cubic B-splines on a square lattice."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import ndimage
+
+from sar2map.solvers.compute import Array, kernel
+
+STEEPEST = 0.7  # a warp cannot fold while its slope stays below 1
+
+
+@dataclass(frozen=True, eq=False)
+class Warp:
+    """A smooth displacement: a cubic B-spline on a square lattice, continued level beyond its rim."""
+
+    origin: tuple[float, float]  # of the first coefficient
+    spacing_px: float
+    coefficients: Array  # (rows, columns, 2)
+
+    @classmethod
+    def over(cls, box: Array | tuple[float, ...], spacing_px: float, margin: int = 2) -> Warp:
+        """No displacement, on a lattice centred on a box, with at least `margin` coefficients beyond it all round."""
+        low, high = np.reshape(box, (2, 2))
+        counts = np.floor((high - low) / spacing_px).astype(int) + 2 + 2 * margin
+        x, y = (low + high - (counts - 1) * spacing_px) / 2
+        return cls((float(x), float(y)), spacing_px, np.zeros((counts[1], counts[0], 2)))
+
+    def __call__(self, points: Array) -> Array:
+        return evaluate(self.coefficients, self.places(points))
+
+    def places(self, points: Array) -> Array:
+        """Points in steps of the lattice."""
+        return (points - self.origin) / self.spacing_px
+
+    @property
+    def nodes(self) -> Array:
+        """Where each coefficient lies, `(rows, columns, 2)`."""
+        return self.origin + self.spacing_px * np.moveaxis(np.indices(self.coefficients.shape[:2])[::-1], 0, 2)
+
+    def through(self, values: Array) -> Warp:
+        """The spline on this lattice that takes `values` at its nodes."""
+        for axis in (0, 1):
+            values = ndimage.spline_filter1d(values, axis=axis, mode="nearest")
+        return replace(self, coefficients=values)
+
+    def unfolded(self, linear: Array) -> Warp:
+        """Smoothed where, and only where, it is steep enough to fold the affine map whose linear part is given."""
+        coefficients, back = self.coefficients.copy(), np.linalg.pinv(linear).T / self.spacing_px
+        while (steep := _slopes(coefficients @ back) > STEEPEST).any():
+            steep = ndimage.binary_dilation(steep, np.ones((3, 3), bool))
+            coefficients[steep] = ndimage.uniform_filter(coefficients, (3, 3, 1), mode="nearest")[steep]
+        return replace(self, coefficients=coefficients)
+
+
+def _slopes(values: Array) -> Array:
+    """The size of the Jacobian in each cell of the lattice."""
+    steps = (np.diff(values, axis=axis, append=values.take([-1], axis)) for axis in (0, 1))
+    return np.sqrt(sum((step * step).sum(axis=2) for step in steps))
+
+
+@kernel
+def spline_weights(t: float) -> tuple[float, float, float, float]:
+    """The cubic B-spline's weights of the four coefficients around a point that is `t` past the second."""
+    s = 1 - t
+    return s * s * s / 6, 2 / 3 - t * t * (1 - t / 2), 2 / 3 - s * s * (1 - s / 2), t * t * t / 6
+
+
+@kernel
+def evaluate(coefficients: Array, places: Array) -> Array:
+    """The splines `(rows, columns, k)` at `places`, as `(n, k)`. It is NaN where a place is not finite."""
+    rows, columns, count = coefficients.shape
+    values = np.zeros((len(places), count))
+    for n in range(len(places)):
+        if not abs(places[n, 0]) + abs(places[n, 1]) < np.inf:
+            values[n] = np.nan
+            continue
+        x, y = min(max(places[n, 0], -2.0), columns + 1.0), min(max(places[n, 1], -2.0), rows + 1.0)
+        left, top = math.floor(x), math.floor(y)
+        across, down = spline_weights(x - left), spline_weights(y - top)
+        for k in range(count):
+            total = 0.0
+            for j in range(4):
+                row = min(max(top + j - 1, 0), rows - 1)
+                for i in range(4):
+                    total += across[i] * down[j] * coefficients[row, min(max(left + i - 1, 0), columns - 1), k]
+            values[n, k] = total
+    return values
