@@ -21,6 +21,7 @@ from sar2map.solvers.problem import Solver
 
 WORTH_EXAMINING = 8.0  # with a lower score no part stands out from the rest
 STRAY_ODDS = 1.5 * FOUND  # a stray refuses the scene, so it must be surer than what is only followed
+SMALL_PART = 0.15  # of the map; if so little fits better in several other places, it is only doubted
 MOST_SOUGHT = 6  # the worst parts; the error of the others is large all the same
 
 
@@ -46,7 +47,10 @@ def examine(fit: Fit, maps: Maps, solver: Solver) -> Examination:
     fit, seam_cuts, suspects = with_seams(fit, maps, solver)
     survey = Survey.of(fit.overlay, fit.best)
     proven = [
-        Stray(each.seam.beyond(survey.centres), each.jump) for each in suspects if each.score > fit.score + STRAY_ODDS
+        Stray(cells, each.jump)
+        for each in suspects
+        if each.score > fit.score + STRAY_ODDS
+        if survey.share_of_map(cells := each.seam.beyond(survey.centres)) > SMALL_PART or each.is_alone
     ]
     strays = [
         Stray(cells & survey.mapped, jump)
@@ -65,7 +69,8 @@ def _found_elsewhere(fit: Fit, survey: Survey, maps: Maps) -> list[Stray]:
     wide, strays = widened(fit, maps) if parts else fit.overlay, []
     for part in parts:
         here = max(float(fit.best.estimate.support[survey.at(part, fit.best.clues.points)].sum()), 0.0)
-        found = max(seek(wide, fit.transform, partial(survey.at, part)), key=lambda each: each.gain, default=None)
-        if found and found.gain > here + STRAY_ODDS and np.linalg.norm(found.jump) > STRAY_PX:
-            strays.append(Stray(part, found.jump))
+        found = sorted(seek(wide, fit.transform, partial(survey.at, part)), key=lambda each: -each.gain)
+        # On a regular grid many places do about as well. Then the part is only doubted.
+        if found and found[0].gain > max([here, *(each.gain for each in found[1:])]) + STRAY_ODDS:
+            strays += [Stray(part, found[0].jump)] if np.linalg.norm(found[0].jump) > STRAY_PX else []
     return strays

@@ -38,6 +38,10 @@ class Hypothesis:
         return self.estimate.posterior
 
     @property
+    def is_rough(self) -> bool:
+        return bool(self.posterior.relief and self.posterior.relief.is_rough)
+
+    @property
     def rate(self) -> float:
         """The mean support of a unit of weight."""
         return max(float(self.estimate.support.sum()) / max(self.estimate.weight, 1e-9), 0.0)

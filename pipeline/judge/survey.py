@@ -113,7 +113,7 @@ def gains_of(clues: Clues, support: Array, usual: Hypothesis) -> Array:
     contrast = clues.ratios.std(axis=1)
     is_blank = np.clip(1 - contrast / (BLANK * usual.contrast + 1e-9), 0, 1)
     expected = EXPECTED * usual.rate
-    if usual.posterior.relief and usual.posterior.relief.is_rough:
+    if usual.is_rough:
         expected = np.clip(ROUGH_CHANCE, expected, 3 * expected)
     return support - clues.weights * (expected + EXPECTED_OF_BLANK * usual.rate * is_blank)
 

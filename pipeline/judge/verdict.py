@@ -18,7 +18,7 @@ from sar2map.solvers.segments import normals
 # All in log odds. Chance would reach x once in e^x tries if the pieces of a map were independent, but they share lines.
 LEAST_EVIDENCE = 12.0
 LEAST_REMAINDER = 4.0
-LEAST_LEAD = 10.0
+LEAST_LEAD = (10.0, 30.0)  # the more for a rough relief, which can bend one regular grid on to another
 LEAD_SHARE = 0.15  # on a regular grid many placements score high, and the lead must grow with them
 BEYOND_DOUBT = 30.0  # with more than this, and no rival near, a wider search would find nothing better
 FAR_AHEAD = 0.6  # that lead, as a share of the evidence
@@ -44,7 +44,7 @@ def check_place(contest: Contest | None) -> list[Check]:
             "rival",
             "Lead over the best other placement, in the same units",
             entered - contest.rival,
-            max(LEAST_LEAD, LEAD_SHARE * entered),
+            max(LEAST_LEAD[best.is_rough], LEAD_SHARE * entered),
         ),
         _at_least(
             "variety",

@@ -49,7 +49,7 @@ def reason_for(checks: Sequence[Check], findings: Findings | None, scope: Scope,
             for box, jump in findings.misplaced[:MOST_NAMED]
         )
         return _REASONS[failed].format(parts=" ".join(parts))
-    if failed not in ("confirmed", "relief", "model") and (overlap := _overlap(scope, maps)) < THIN_OVERLAP:
+    if failed != "model" and (overlap := _overlap(scope, maps)) < THIN_OVERLAP:
         return (
             f"The map and the scene overlap too little: as georeferenced, the map covers {overlap:.0%} of the scene. "
             f"Give a map of more of it. {_remedy(scope)}"

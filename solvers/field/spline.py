@@ -56,10 +56,22 @@ class Warp:
         return replace(self, coefficients=coefficients)
 
 
-def _slopes(values: Array) -> Array:
-    """The size of the Jacobian in each cell of the lattice."""
-    steps = (np.diff(values, axis=axis, append=values.take([-1], axis)) for axis in (0, 1))
-    return np.sqrt(sum((step * step).sum(axis=2) for step in steps))
+def _slopes(coefficients: Array) -> Array:
+    """The largest size of the spline's Jacobian at each node, and halfway from it to the next ones."""
+    at_node, halfway = (
+        np.array([[0, 8, 32, 8, 0], [0, -24, 0, 24, 0]]),
+        np.array([[0, 1, 23, 23, 1], [0, -6, -30, 30, 6]]),
+    )
+    squares = np.zeros(coefficients.shape[:2])
+    for down in (at_node, halfway):  # each holds the weights of the value and of the derivative, in 48ths
+        level, rising = (ndimage.correlate1d(coefficients, each / 48, 0, mode="nearest") for each in down)
+        for value, derivative in (at_node, halfway):
+            parts = (
+                ndimage.correlate1d(one, each / 48, 1, mode="nearest")
+                for one, each in ((level, derivative), (rising, value))
+            )
+            squares = np.maximum(squares, sum((part * part).sum(axis=2) for part in parts))
+    return np.sqrt(squares)
 
 
 @kernel
