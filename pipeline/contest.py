@@ -21,7 +21,7 @@ from sar2map.solvers.field.trend import Trend
 from sar2map.solvers.problem import Solver
 
 CONTENDER = 0.7  # a pose that scores this share of the best is solved too: it may win, or be the rival
-MOST_CONTENDERS = 4
+MOST_CONTENDERS = 5
 SAME_PLACE_PX = 4.0  # two placements nearer than this, in multilooked pixels, are one
 
 
@@ -70,7 +70,8 @@ def contend(contest: Contest, candidates: Sequence[Candidate], maps: Maps, is_pl
     fits = list(contest.fits)
     for turn, some in enumerate((fresh[:1], fresh[1:2], fresh[2:])):
         to_beat = max([0.0, *(fit.score for fit in fits)])
-        if turn < 2 or to_beat > WORTH_EXAMINING:  # further rivals matter only to a pose that could win
+        # Further poses are rivals to one that could win or, with no georeferencing, the last hope.
+        if turn < 2 or to_beat > WORTH_EXAMINING or not is_placed:
             fits += filter(None, parallel_map(partial(run, to_beat), some))
     fits.sort(key=lambda fit: -fit.score)
     is_settled = not fits or (contest.fits and fits[0] is contest.fits[0])

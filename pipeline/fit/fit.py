@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -22,6 +22,7 @@ from sar2map.solvers.problem import NULL
 
 FEWEST_MATCHES = 6  # the terms of an affine
 TIE_NOISE = Noise(shown=0.9, scatter_px=0.7)
+CHANCE_GAIN = 0.008  # what a relief gains in a flat town, for each unit of the map's weight, by bending to its layover
 RELIEF_SLACK_PX = 2.5  # how far the matches may have misled a relief
 TIE_ROUNDS = 5  # the image finishes what these leave
 HOPELESS = -7.0  # a relief that trails the plane by this much will not catch up at another tier
@@ -43,7 +44,7 @@ class Fit:
         """The probability of each hypothesis."""
         scores = np.array([each.score for each in self.hypotheses])
         doubt = 1 + CAUTION * max(scores[0], 0.0) / 4
-        scores[1:] -= CAUTION * max(scores[0], 0.0)
+        scores[1:] -= max(CAUTION * scores[0], CHANCE_GAIN * self.hypotheses[0].estimate.weight)
         return softmax(scores / doubt)
 
     @property
@@ -84,8 +85,11 @@ def fit_matches(
     flat = try_on_image(overlay, transform_of(plane), 1.0, trend, known=plane)
     if _is_plainly_flat(ties, flat):
         return Fit(overlay, labelling, [flat])
-    if earlier and earlier.hypotheses[0].score > flat.score:
-        flat = earlier.hypotheses[0]
+    # Matches that chased clutter may have pulled the plane away from a good pose.
+    other = (
+        earlier.hypotheses[0] if earlier else try_on_image(overlay, replace(start, warp=None), RELIEF_SLACK_PX, trend)
+    )
+    flat = max(flat, other, key=lambda each: each.score)
     relief = (earlier and earlier.best.posterior.relief) or Relief.over(
         trend.box, TIERS[1], USUAL_RELIEF_PX * np.eye(2)
     )

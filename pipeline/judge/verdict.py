@@ -9,6 +9,7 @@ import numpy as np
 
 from sar2map.pipeline.contest import Contest
 from sar2map.pipeline.examine.examination import Examination
+from sar2map.pipeline.examine.seams import FAINT_SCORE
 from sar2map.pipeline.fit.hypothesis import Hypothesis
 from sar2map.pipeline.judge.findings import Findings
 from sar2map.pipeline.judge.survey import CELL_PX
@@ -56,7 +57,10 @@ def check_place(contest: Contest | None) -> list[Check]:
 
 
 def check_relief(examination: Examination) -> list[Check]:
-    """On steep ground, a part that does not show the map is most likely a hill that was not followed."""
+    """On steep ground, a part that does not show the map is most likely a hill that was not followed.
+
+    In a faint scene it is as likely a part where the map does not show, so roughness does not count against that.
+    """
     fit, survey = examination.fit, examination.survey
     relief, warp, points = fit.best.posterior.relief, fit.transform.warp, fit.best.clues.points
     if not (relief and warp):
@@ -66,7 +70,7 @@ def check_relief(examination: Examination) -> list[Check]:
     slopes -= plane @ np.linalg.lstsq(plane, slopes)[0]  # a steady bend, as of slant range, is no hill
     missed = math.sqrt((slopes**2).sum() / len(points)) * (1 - survey.share_of_map(survey.confirmed))
     meaning = "Slope of the relief, times the share of the map that it leaves unconfirmed"
-    return [_at_most("relief", meaning, missed, MOST_MISSED[relief.is_rough])]
+    return [_at_most("relief", meaning, missed, MOST_MISSED[relief.is_rough and fit.score > FAINT_SCORE])]
 
 
 def is_beyond_doubt(contest: Contest) -> bool:
