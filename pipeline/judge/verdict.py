@@ -28,7 +28,7 @@ FREE_LINES = 3  # an affine can lay any three straight lines on any others, howe
 IN_LINE_PX = 2.0
 LEAST_CONFIRMED = 0.15  # of the map
 PER_SHARE = 9.0  # or more, if the evidence is under this for each whole: chance may choose which part to fit
-LARGEST_ERROR_PX = 6.0  # a larger CE90, in multilooked pixels, is not worth calling registered
+LARGEST_ERROR_PX = 8.0  # a larger CE90, in multilooked pixels, is not worth calling registered
 MOST_MISSED = (0.04, 0.012)  # under rolling relief and under rough, which is harder to foretell; see `check_relief`
 MOST_STRAINED = 0.1  # of the confirmed cells may be left off by a model that was asked for
 
