@@ -17,7 +17,7 @@ from sar2map.solvers.problem import Solver
 MOST_ROUNDS = 6
 SETTLED_PX = 3.0  # after a round that moves the map by less, another would find the same matches
 STEADY = 0.35  # a bend is steady if a polynomial leaves less than this share of what a plane does
-WORTH_PURSUING = 0.55  # of the score to beat: further rounds and finer relief never make up more
+WORTH_PURSUING = 0.55  # of the score to beat: further rounds and finer relief seldom make up more
 
 
 def align(overlay: Overlay, start: Transform, trend: Trend, solver: Solver, to_beat: float = 0.0) -> Fit | None:

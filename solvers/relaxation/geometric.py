@@ -21,9 +21,9 @@ class GeometricLevels:
     """Each level's dictionary and measurements. `corners` and `graph` can be switched off, to see what they earn."""
 
     def __init__(self, problem: Problem, corners: bool = True, graph: bool = True) -> None:
-        self.problem = problem
+        self.problem, self.with_graph = problem, graph
         self.rivals, links = together(RivalFinder(problem, corners, graph).find, lambda: _line_graph(problem, corners))
-        self.links = links if graph else Lists(0 * links.starts, links.items[:0])
+        self.links = self._if_linked(links)
 
     def lines(self) -> tuple[Dictionary, Measurements]:
         problem = self.problem
@@ -45,7 +45,12 @@ class GeometricLevels:
             moved(points, self.rivals.common), problem.model.corners.points, *problem.corner_candidates, moves, weights,
             self.rivals.noise_px,
         )  # fmt: skip
-        return self._level(problem.data.corner_graph, problem.corner_candidates, table, densities, moves, weights)
+        return self._level(
+            self._if_linked(problem.data.corner_graph), problem.corner_candidates, table, densities, moves, weights
+        )
+
+    def _if_linked(self, graph: Lists) -> Lists:
+        return graph if self.with_graph else Lists(0 * graph.starts, graph.items[:0])
 
     def _level(
         self, graph: Lists, candidates: Lists, table: Array, densities: Array, moves: Array, weights: Array

@@ -10,6 +10,9 @@ import pandas as pd
 
 import sar2map
 from sar2map.solvers.matching import SOLVERS
+from sar2map.solvers.problem import Solver
+from sar2map.solvers.relaxation.geometric import GeometricLevels
+from sar2map.solvers.relaxation.solver import match_relaxation
 from sar2map.workflows.benchmark.harness import Setup, table, timed
 from sar2map.workflows.evaluation.lines import LINE_SWEEPS, PAPER_TABLE_2
 from sar2map.workflows.evaluation.problems import REALISTIC, Corruption, make_problem, map_lines, simulated_lines
@@ -52,8 +55,9 @@ def realistic(setup: Setup) -> None:
 
     def rows() -> Iterator[list[Any]]:
         yield row("nearest, told the best affine", [problem.nearest_given_affine() for problem in problems])
-        for name in SOLVERS:
-            yield row(name, [sar2map.match_segments(each.data, each.model, name).labels for each in problems])
+        no_graph: Solver = partial(match_relaxation, dictionary=partial(GeometricLevels, graph=False))
+        for name, solver in {**SOLVERS, "relaxation, no graph": no_graph}.items():
+            yield row(name, [sar2map.match_segments(each.data, each.model, solver).labels for each in problems])
 
     header = ["Matcher", "True lines mislabelled, %", "Standard error", "Clutter unmatched, %"]
     table(f"Everything at once: {len(problems)} problems on {_source(setup)}", header, rows())
