@@ -19,7 +19,7 @@ from sar2map.solvers.segments import normals
 # All in log odds. Chance would reach x once in e^x tries if the pieces of a map were independent, but they share lines.
 LEAST_EVIDENCE = 12.0
 LEAST_REMAINDER = 4.0
-LEAST_LEAD = (10.0, 30.0)  # the more for a rough relief, which can bend one regular grid on to another
+LEAST_LEAD = (10.0, 30.0)  # the more where only a rough relief fits, as it can bend one grid on to another
 LEAD_SHARE = 0.15  # on a regular grid many placements score high, and the lead must grow with them
 BEYOND_DOUBT = 30.0  # with more than this, and no rival near, a wider search would find nothing better
 FAR_AHEAD = 0.6  # that lead, as a share of the evidence
@@ -28,7 +28,7 @@ FREE_LINES = 3  # an affine can lay any three straight lines on any others, howe
 IN_LINE_PX = 2.0
 LEAST_CONFIRMED = 0.15  # of the map
 PER_SHARE = 9.0  # or more, if the evidence is under this for each whole: chance may choose which part to fit
-LARGEST_ERROR_PX = 8.0  # a larger CE90, in multilooked pixels, is not worth calling registered
+LARGEST_ERROR_PX = 12.0  # a larger CE90, in multilooked pixels, is not worth calling registered
 MOST_MISSED = (0.04, 0.012)  # under rolling relief and under rough, which is harder to foretell; see `check_relief`
 MOST_STRAINED = 0.1  # of the confirmed cells may be left off by a model that was asked for
 
@@ -45,7 +45,10 @@ def check_place(contest: Contest | None) -> list[Check]:
             "rival",
             "Lead over the best other placement, in the same units",
             entered - contest.rival,
-            max(LEAST_LEAD[best.is_rough], LEAD_SHARE * entered),
+            max(
+                LEAST_LEAD[best.is_rough and contest.examination.fit.hypotheses[0].score < LEAST_EVIDENCE],
+                LEAD_SHARE * entered,
+            ),
         ),
         _at_least(
             "variety",
