@@ -12,7 +12,7 @@ from sar2map.pipeline.examine.seek import FOUND, LAGGING, STRAY_PX, TRIED_JUMPS,
 from sar2map.pipeline.fit.clues import image_clues
 from sar2map.pipeline.fit.fit import Fit
 from sar2map.pipeline.fit.hypothesis import USUAL_NOISE, Hypothesis, closest, try_on_image
-from sar2map.pipeline.judge.survey import CUT_DIRECTIONS, CUT_SLACK, DOUBTING, gains_of
+from sar2map.pipeline.judge.survey import CUT_DIRECTIONS, CUT_SLACK, DOUBTING, FAINT_SCORE, gains_of
 from sar2map.pipeline.match.overlay import Overlay
 from sar2map.pipeline.read.maps import Maps
 from sar2map.solvers.compute import Array, parallel_map
@@ -22,8 +22,7 @@ from sar2map.solvers.field.trend import Seam
 from sar2map.solvers.problem import Solver
 
 SUGGESTIVE = 4.0  # log odds of a jump that is worth a closer look; twice as much casts doubt
-FAINT_SCORE = 120.0  # in a scene with less, no part can be seen to lag, so its whole rim is searched for:
-RIM_DIRECTIONS = 6  # from this many sides,
+RIM_DIRECTIONS = 6  # in a faint scene no part can be seen to lag, so its whole rim is searched for from these sides,
 RIM_SHARE = 0.12  # as deep as this share of its support
 CLEARLY = 0.8  # what gains less than this share of another is clearly worse
 STEP_SHARE = 0.4  # of a relief's variance, if one straight step explains that much

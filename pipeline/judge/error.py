@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from sar2map.pipeline.examine.examination import Examination
-from sar2map.pipeline.fit.fit import Fit
+from sar2map.pipeline.fit.fit import USUAL_RELIEF_PX, Fit
 from sar2map.pipeline.judge.survey import CELL_PX, CUT_SLACK, Survey
 from sar2map.solvers.compute import Array
 
@@ -15,6 +15,7 @@ SHARED = 0.05  # of the scatter of single lines: what all of them may share, as 
 INFLATION, ROLLING_INFLATION, ROUGH_INFLATION = 1.1, 1.2, 2.0
 DISPERSION_POWER = 1.5  # under a plane, errors that a patch shares are also shared, in part, with the next
 FAINTNESS, MOST_FAINT = 100.0, 3.0  # with this score the variance doubles, as other peaks then rival the one taken
+SELDOM_SHOWN = 0.42  # where a smaller share of the pieces is in place, the rest may lie on hills too faint to follow
 UNSEEN_SLOPE = 0.002  # how fast a displacement that no evidence shows may grow
 ISLAND_SLOPE = 0.3  # the same, where the map should show and does not: as steep as hills
 ROUNDING_PX = 12**-0.5  # a mosaic moves its smaller part on to the whole pixels of the larger
@@ -34,6 +35,7 @@ def covariances(fit: Fit, points: Array) -> Array:
             shared = (SHARED * hypothesis.estimate.noise.scatter_px) ** 2 * np.eye(2)
             total += weight * (inflation * spread + shared + (means - moves)[:, :, None] * (means - moves)[:, None])
     total *= min(1 + FAINTNESS / max(fit.score, 1.0), MOST_FAINT)
+    total += (USUAL_RELIEF_PX * max(1 - fit.best.estimate.noise.shown / SELDOM_SHOWN, 0.0)) ** 2 * np.eye(2)
     for seam in fit.transform.seams:
         beyond = seam.beyond(points)
         total[beyond if seam.beyond(fit.best.clues.points).mean() < 0.5 else ~beyond] += ROUNDING_PX**2 * np.eye(2)

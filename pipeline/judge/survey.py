@@ -29,6 +29,8 @@ DOUBTING = 4.0  # log odds against, for what lies beyond a line
 DOUBTING_SHARE = 0.04  # or this share of all that is in favour, in a scene so faint that it is less
 DOUBTING_ISLAND = 8.0  # and for a square, of which there are more
 CUT_SLACK = 4.0  # cuts within these log odds of the best could be the true one
+FAINT_SCORE = 120.0  # in a scene with less evidence, a small part has too little to speak for itself
+TORN_SHARE = 0.3  # of the map
 CUT_DIRECTIONS = 72
 MOST_CUTS = 4
 NEAR_MAP = 5  # cells; a part is mapped if a square this wide holds some of the map
@@ -96,7 +98,10 @@ class Survey:
 
     @cached_property
     def confirmed(self) -> Array:
-        shown = np.any([_sums(self.gains, span) > CONFIRMING for span in SPANS], axis=0)
+        # Where much of a clear scene fails, as in mountains, no place may lean on distant neighbours.
+        is_torn = self.share_of_map(self.in_flanks) > TORN_SHARE and self.gains[~self.in_flanks].sum() > FAINT_SCORE
+        spans = SPANS[:2] if is_torn else SPANS
+        shown = np.any([_sums(self.gains, span) > CONFIRMING for span in spans], axis=0)
         return shown & (_sums(self.gains, SPANS[1]) > -1) & self.mapped & ~self.in_flanks & ~self.islands
 
     def share_of_map(self, cells: Array) -> float:

@@ -9,10 +9,9 @@ import numpy as np
 
 from sar2map.pipeline.contest import Contest
 from sar2map.pipeline.examine.examination import Examination
-from sar2map.pipeline.examine.seams import FAINT_SCORE
 from sar2map.pipeline.fit.hypothesis import Hypothesis
 from sar2map.pipeline.judge.findings import Findings
-from sar2map.pipeline.judge.survey import CELL_PX
+from sar2map.pipeline.judge.survey import CELL_PX, FAINT_SCORE
 from sar2map.pipeline.registration import Check
 from sar2map.solvers.segments import normals
 
@@ -26,10 +25,11 @@ FAR_AHEAD = 0.6  # that lead, as a share of the evidence
 WHOLE = (0.4, 0.95)  # and the share of the map that must be confirmed, by a plane and by a relief
 FREE_LINES = 3  # an affine can lay any three straight lines on any others, however long, so they prove nothing
 IN_LINE_PX = 2.0
-LEAST_CONFIRMED = 0.15  # of the map
+LEAST_CONFIRMED = (0.15, 0.33)  # of the map: in a faint scene, and in one whose map shows clearly where it fits
 PER_SHARE = 9.0  # or more, if the evidence is under this for each whole: chance may choose which part to fit
 LARGEST_ERROR_PX = 12.0  # a larger CE90, in multilooked pixels, is not worth calling registered
-MOST_MISSED = (0.04, 0.012)  # under rolling relief and under rough, which is harder to foretell; see `check_relief`
+MOST_MISSED_IF_FAINT = 0.04
+MOST_MISSED = (0.02, 0.012)  # under rolling relief and under rough, which is harder to foretell; see `check_relief`
 MOST_STRAINED = 0.1  # of the confirmed cells may be left off by a model that was asked for
 
 
@@ -62,7 +62,7 @@ def check_place(contest: Contest | None) -> list[Check]:
 def check_relief(examination: Examination) -> list[Check]:
     """On steep ground, a part that does not show the map is most likely a hill that was not followed.
 
-    In a faint scene it is as likely a part where the map does not show, so roughness does not count against that.
+    In a faint scene it is as likely a part where the map does not show, so more is allowed.
     """
     fit, survey = examination.fit, examination.survey
     relief, warp, points = fit.best.posterior.relief, fit.transform.warp, fit.best.clues.points
@@ -72,8 +72,9 @@ def check_relief(examination: Examination) -> list[Check]:
     plane = np.column_stack([points, np.ones(len(points))])
     slopes -= plane @ np.linalg.lstsq(plane, slopes)[0]  # a steady bend, as of slant range, is no hill
     missed = math.sqrt((slopes**2).sum() / len(points)) * (1 - survey.share_of_map(survey.confirmed))
+    limit = MOST_MISSED[relief.is_rough] if fit.score > FAINT_SCORE else MOST_MISSED_IF_FAINT
     meaning = "Slope of the relief, times the share of the map that it leaves unconfirmed"
-    return [_at_most("relief", meaning, missed, MOST_MISSED[relief.is_rough and fit.score > FAINT_SCORE])]
+    return [_at_most("relief", meaning, missed, limit)]
 
 
 def is_beyond_doubt(contest: Contest) -> bool:
@@ -88,7 +89,7 @@ def is_beyond_doubt(contest: Contest) -> bool:
 
 def check_parts(findings: Findings, ce90_m: float, evidence: float) -> list[Check]:
     """Is it right everywhere, and precisely enough?"""
-    least = min(max(LEAST_CONFIRMED, PER_SHARE / max(evidence, 1.0)), 1.0)
+    least = min(max(LEAST_CONFIRMED[evidence > FAINT_SCORE], PER_SHARE / max(evidence, 1.0)), 1.0)
     pixel_m = math.sqrt(abs(np.linalg.det(findings.to_metres)))
     return [
         _at_most("regions", "Parts of the scene that clearly belong somewhere else", len(findings.misplaced), 0),
