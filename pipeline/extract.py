@@ -20,7 +20,7 @@ from sar2map.solvers.segments import midpoints
 FLOORS = (1.2, 0.84, 0.84)  # the strength that a crest needs, by kind; ridges are rectified, so run lower
 FAINT_MASS = 3.0  # in floors; speckle makes crests this heavy, yet in a town they are most of the streets
 CLEAR_MASS = 19.0  # speckle alone seldom makes a crest this heavy
-COMPANY = 9  # so faint lines are kept only where this many clear ones lie in the 3 x 3 blocks around
+COMPANY = 5  # so faint lines are kept only where this many clear crests lie in the 3 x 3 blocks around
 COMPANY_BLOCK = 32
 SAMPLE_PX = 512  # the speckle is judged on a sample this wide
 TILE_PX = 1024  # a whole scene is extracted in tiles of this many multilooked pixels
@@ -108,7 +108,8 @@ def _find_lines(response: Array, sigma_px: float) -> Lines:
     clear = masses >= CLEAR_MASS * sigma_px / SCALES_PX[0]  # more smoothing makes longer crests of speckle
     columns, rows = (midpoints(segments) // COMPANY_BLOCK).astype(int).T
     counts = np.zeros([math.ceil(size / COMPANY_BLOCK) for size in response.shape[2:]], int)
-    np.add.at(counts, (rows[clear], columns[clear]), 1)
+    crests = np.unique((rows * counts.shape[1] + columns + 1j * masses)[clear])  # a crest's pieces share its mass
+    np.add.at(counts.ravel(), crests.real.astype(int), 1)
     company = ndimage.correlate(counts, np.ones((3, 3), int))[rows, columns] >= COMPANY
     weights = strengths / 2 * masses / (masses + 2 * FAINT_MASS)
     return Lines(segments, weights, kinds).take(clear | company)

@@ -9,7 +9,8 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from skimage.filters import gaussian
+from skimage.feature import hessian_matrix
+from skimage.filters import gaussian, scharr
 
 from sar2map.solvers.compute import Array, kernel
 
@@ -20,6 +21,7 @@ WHITE_GROWTH = 0.3  # the exponent of the scale by which nearly white noise stil
 SATURATION = 7.0  # strengths level off here, so that one bright building cannot outvote a street
 LOCAL_SHARE = 0.15  # of the noise variance; more would let a strong shore damp itself
 NOISE_BLOCK = 16  # the local noise is measured over 3 x 3 blocks of this many pixels
+STENCIL_PX = 0.55  # the edge and ridge filters smooth by this much themselves
 FLANK = 0.5  # a step edge curves the image on both its flanks; this share of its slope is taken off the ridges
 
 
@@ -53,14 +55,19 @@ def speckle_scale(image: Array) -> float:
 
 def respond(image: Array, sigma_px: float) -> tuple[Array, Array]:
     """The responses `(3, 2, rows, columns)` in the order of LINE_KINDS, and the mask of where they are defined."""
-    derivatives = _derivatives(smooth(image, sigma_px))
-    valid = np.isfinite(derivatives[4])
-    return _responses(derivatives, _noise(derivatives[:2]), _noise(derivatives[2:4]), sigma_px), valid
+    if min(image.shape) < 2:
+        return np.zeros((3, 2, *image.shape), np.float32), np.zeros(image.shape, bool)
+    smoothed = smooth(image, math.sqrt(sigma_px**2 - STENCIL_PX**2))
+    gy, gx = (scharr(smoothed, axis=axis) for axis in (0, 1))  # twice the slope
+    yy, xy, xx = hessian_matrix(smoothed, sigma=0, use_gaussian_derivatives=False)
+    trace, hx, hy = xx + yy + 0 * xy, xx - yy, 2 * xy
+    trace[:2] = trace[-2:] = trace[:, :2] = trace[:, -2:] = np.nan
+    return _responses(gx, gy, hx, hy, trace, _noise(gx, gy), _noise(hx, hy), sigma_px), np.isfinite(trace)
 
 
-def _noise(vectors: Array) -> Array:
+def _noise(x: Array, y: Array) -> Array:
     """The deviation of each component by block: the scene's own, raised where the texture is rough."""
-    sizes = np.sqrt(vectors[0, ::2, ::2] ** 2 + vectors[1, ::2, ::2] ** 2)
+    sizes = np.sqrt(x[::2, ::2] ** 2 + y[::2, ::2] ** 2)
     textured = sizes[::2, ::2][sizes[::2, ::2] > 0]
     overall = np.median(textured) / math.sqrt(math.log(4)) if len(textured) else 1.0
     local = _block_means(sizes, NOISE_BLOCK // 2) / math.sqrt(math.pi / 2)
@@ -84,23 +91,6 @@ def _fill_strays(image: Array) -> Array:
 
 
 @kernel
-def _derivatives(g: Array) -> Array:
-    """The gradient (2), the Hessian's traceless part (2) and its trace; NaN at the border."""
-    rows, columns = g.shape
-    out = np.full((5, rows, columns), np.nan, np.float32)
-    half, quarter, two = np.float32(0.5), np.float32(0.25), np.float32(2)
-    for y in range(2, rows - 2):
-        up, mid, down = g[y - 1], g[y], g[y + 1]
-        for x in range(2, columns - 2):
-            xx = mid[x - 1] - two * mid[x] + mid[x + 1]
-            yy = up[x] - two * mid[x] + down[x]
-            xy = quarter * (up[x - 1] - up[x + 1] - down[x - 1] + down[x + 1])
-            out[0, y, x], out[1, y, x] = half * (mid[x + 1] - mid[x - 1]), half * (down[x] - up[x])
-            out[2, y, x], out[3, y, x], out[4, y, x] = xx - yy, two * xy, xx + yy + xy - xy
-    return out
-
-
-@kernel
 def _block_means(values: Array, block: int) -> Array:
     rows, columns = values.shape[0] // block + 1, values.shape[1] // block + 1
     totals, counts = np.zeros((rows + 2, columns + 2)), np.zeros((rows + 2, columns + 2))
@@ -117,8 +107,11 @@ def _block_means(values: Array, block: int) -> Array:
 
 
 @kernel
-def _responses(derivatives: Array, slope_noise: Array, curve_noise: Array, sigma_px: float) -> Array:
-    rows, columns = derivatives.shape[1:]
+def _responses(
+    gx: Array, gy: Array, hx: Array, hy: Array, trace: Array, slope_noise: Array, curve_noise: Array, sigma_px: float
+) -> Array:
+    """From the gradient, the Hessian's traceless part, and its trace, which is NaN where they are not defined."""
+    rows, columns = trace.shape
     out = np.empty((3, 2, rows, columns), np.float32)
     slope_scale, curve_scale = np.empty(columns, np.float32), np.empty(columns, np.float32)
     for y in range(rows):
@@ -126,11 +119,10 @@ def _responses(derivatives: Array, slope_noise: Array, curve_noise: Array, sigma
             for x in range(columns):
                 slope_scale[x] = 1 / slope_noise[y // NOISE_BLOCK, x // NOISE_BLOCK]
                 curve_scale[x] = 1 / curve_noise[y // NOISE_BLOCK, x // NOISE_BLOCK]
-        gx, gy, hx, hy = derivatives[0, y], derivatives[1, y], derivatives[2, y], derivatives[3, y]
-        _edge_row(gx, gy, derivatives[4, y], slope_scale, out[0, 0, y], out[0, 1, y])
+        _edge_row(gx[y], gy[y], trace[y], slope_scale, out[0, 0, y], out[0, 1, y])
         for kind, sign in ((1, np.float32(1)), (2, np.float32(-1))):
-            flank = np.float32(FLANK / sigma_px)
-            _ridge_row(gx, gy, hx, hy, derivatives[4, y], sign, flank, curve_scale, out[kind, 0, y], out[kind, 1, y])
+            flank = np.float32(FLANK / sigma_px / 2)
+            _ridge_row(gx[y], gy[y], hx[y], hy[y], trace[y], sign, flank, curve_scale, out[kind, 0, y], out[kind, 1, y])
     return out
 
 
