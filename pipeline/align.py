@@ -5,18 +5,23 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
+from scipy import ndimage
 
 from sar2map.pipeline.fit.fit import PLAINLY_FLAT, Fit, fit_matches
 from sar2map.pipeline.fit.hypothesis import closest
+from sar2map.pipeline.judge.survey import FAINT_SCORE, Survey
 from sar2map.pipeline.match.lines import match_lines
 from sar2map.pipeline.match.overlay import Overlay
 from sar2map.pipeline.transform import Transform
 from sar2map.solvers.field.trend import Trend
-from sar2map.solvers.problem import Solver
+from sar2map.solvers.problem import NULL, Solver
+from sar2map.solvers.segments import midpoints
 
 MOST_ROUNDS = 6
 SETTLED_PX = 3.0  # after a round that moves the map by less, another would find the same matches
 STEADY = 0.35  # a bend is steady if a polynomial leaves less than this share of what a plane does
+MOST_HEALINGS = 2
+SORE_SHARES = (0.02, 0.5)  # of the map: less is not worth healing, and more leaves too little to heal it from
 WORTH_PURSUING = 0.55  # of the score to beat: further rounds and finer relief seldom make up more
 
 
@@ -25,8 +30,30 @@ def align(overlay: Overlay, start: Transform, trend: Trend, solver: Solver, to_b
     found = _settle(overlay, start, trend, solver, WORTH_PURSUING * to_beat)
     bent = _steady_bend(found) if found and found.score >= to_beat else None
     if found and bent and (again := _settle(overlay, bent, trend, solver, WORTH_PURSUING * found.score)):
-        return max(found, again, key=lambda each: each.score)
+        found = max(found, again, key=lambda each: each.score)
+    for _ in range(MOST_HEALINGS):
+        healed = _healed(found, solver) if found and found.score >= max(to_beat, FAINT_SCORE) else None
+        if healed is None:
+            break
+        found = healed
     return found
+
+
+def _healed(fit: Fit, solver: Solver) -> Fit | None:
+    """A relief may have locked on to the wrong lines in places. Those are fitted afresh from their surroundings."""
+    overlay, trend = fit.overlay, fit.best.posterior.trend
+    if not fit.best.posterior.relief:
+        return None
+    survey = Survey.of(overlay, fit.best)
+    sore = survey.islands | survey.in_flanks
+    if not SORE_SHARES[0] < survey.share_of_map(sore) < SORE_SHARES[1]:
+        return None
+    dropped = survey.at(ndimage.binary_dilation(sore), midpoints(overlay.lines.segments))
+    labelling = fit.labelling._replace(labels=np.where(dropped, NULL, fit.labelling.labels))
+    bridged = fit_matches(overlay, labelling, fit.transform, trend, None, WORTH_PURSUING * fit.score)
+    if bridged is None or bridged.score < fit.score + 1:
+        return None
+    return _settle(overlay, bridged.transform, trend, solver, 0.0, bridged)
 
 
 def _steady_bend(fit: Fit) -> Transform | None:
@@ -44,8 +71,9 @@ def _steady_bend(fit: Fit) -> Transform | None:
     return replace(bent, model="spline") if left < STEADY * whole and np.percentile(gaps, 97) > 2 * SETTLED_PX else None
 
 
-def _settle(overlay: Overlay, start: Transform, trend: Trend, solver: Solver, least: float) -> Fit | None:
-    best = None
+def _settle(
+    overlay: Overlay, start: Transform, trend: Trend, solver: Solver, least: float, best: Fit | None = None
+) -> Fit | None:
     for _ in range(MOST_ROUNDS):
         earlier = best if best and best.best.posterior.relief else None
         fit = fit_matches(

@@ -12,6 +12,8 @@ from sar2map.pipeline.align import align
 from sar2map.pipeline.examine.examination import WORTH_EXAMINING, Examination, examine
 from sar2map.pipeline.extract import View
 from sar2map.pipeline.fit.fit import Fit
+from sar2map.pipeline.fit.hypothesis import try_on_image
+from sar2map.pipeline.judge.survey import FAINT_SCORE
 from sar2map.pipeline.locate.candidates import Candidate
 from sar2map.pipeline.read.georeferencing import Georeferencing
 from sar2map.pipeline.read.maps import Maps
@@ -22,6 +24,7 @@ from sar2map.solvers.problem import Solver
 
 CONTENDER = 0.7  # a pose that scores this share of the best is solved too: it may win, or be the rival
 MOST_CONTENDERS = 5
+POSE_PX = 2.0  # how well the vote places a view
 SAME_PLACE_PX = 4.0  # two placements nearer than this, in multilooked pixels, are one
 
 
@@ -36,12 +39,12 @@ class Contest:
 
     @cached_property
     def rival(self) -> float:
-        """The score of the best placement that puts nearly all of the scene somewhere else, or that of none, 0."""
+        """The merit of the best placement that puts nearly all of the scene somewhere else, or that of none, 0."""
         assert self.examination
         best, looks = self.examination.fit, self.view.looks
         gaps = (gaps_px(best, fit.transform.scaled(looks), fit.overlay.georeferencing) for fit in self.fits[1:])
         apart = [np.percentile(each, 25) > SAME_PLACE_PX for each in gaps]
-        return max([0.0, *(fit.score for fit, is_apart in zip(self.fits[1:], apart, strict=True) if is_apart)])
+        return max([0.0, *(fit.merit for fit, is_apart in zip(self.fits[1:], apart, strict=True) if is_apart)])
 
 
 def contend(contest: Contest, candidates: Sequence[Candidate], maps: Maps, is_placed: bool, solver: Solver) -> Contest:
@@ -58,22 +61,32 @@ def contend(contest: Contest, candidates: Sequence[Candidate], maps: Maps, is_pl
             to_beat,
         )
 
-    def is_new(candidate: Candidate) -> bool:
+    def shows(least: float, candidate: Candidate) -> bool:
+        overlay, start = candidate.overlay(view, maps), candidate.transform.scaled(1 / view.looks)
+        return try_on_image(overlay, start, POSE_PX, Trend(overlay.box, is_placed=is_placed)).merit > least
+
+    def is_new(candidate: Candidate, fits: Sequence[Fit]) -> bool:
         return all(
             np.percentile(gaps_px(fit, candidate.transform, candidate.georeferencing), 90)
             > SAME_PLACE_PX + 2 * _bend_px(fit)
-            for fit in contest.fits
+            for fit in fits
         )
 
     strongest = max([contest.strongest_pose, *(each.score for each in candidates)])
-    fresh = [each for each in candidates[:MOST_CONTENDERS] if each.score >= CONTENDER * strongest and is_new(each)]
     fits = list(contest.fits)
+    leading = [each for each in candidates[:MOST_CONTENDERS] if each.score >= CONTENDER * strongest]
+    fresh = [each for each in leading if is_new(each, fits)]
     for turn, some in enumerate((fresh[:1], fresh[1:2], fresh[2:])):
         to_beat = max([0.0, *(fit.score for fit in fits)])
         # Further poses are rivals to one that could win or, with no georeferencing, the last hope.
         if turn < 2 or to_beat > WORTH_EXAMINING or not is_placed:
             fits += filter(None, parallel_map(partial(run, to_beat), some))
-    fits.sort(key=lambda fit: -fit.score)
+    to_beat = max([0.0, *(fit.merit for fit in fits)])
+    for candidate in candidates if to_beat < FAINT_SCORE and is_placed else ():
+        # In a faint scene the vote says little, so the image is asked about the poses that it passed over.
+        if candidate not in fresh and shows(max(CONTENDER * to_beat, 0.0), candidate) and is_new(candidate, fits):
+            fits += filter(None, [run(to_beat, candidate)])
+    fits.sort(key=lambda fit: -fit.merit)
     is_settled = not fits or (contest.fits and fits[0] is contest.fits[0])
     return Contest(view, fits, contest.examination if is_settled else examine(fits[0], maps, solver), strongest)
 

@@ -31,6 +31,9 @@ def propose_poses(
     """
     if not len(data.segments) or not len(model.segments):
         return []
+    if search.by_kind:
+        search = replace(search, by_kind=False)
+        return propose_poses(data, model, search, finest, pivot, is_rigid) + _by_kind(data, model, search, finest)
     extent = Spread.of(data.segments)
     smaller = min(extent, Spread.of(model.segments), key=lambda spread: spread.breadth)
     if pivot is not None:
@@ -50,6 +53,16 @@ def propose_poses(
             poses = [poses[k] for k in distinct(np.array([pose.matrix for pose in poses]), extent, 2 * fine, kept)]
             matrices = np.array([pose.matrix for pose in poses])
     return poses
+
+
+def _by_kind(data: Lines, model: Lines, search: Search, finest: float) -> list[Pose]:
+    """The best shift of each kind of line alone: the fronts of houses can outvote the faint street between them."""
+    found = []
+    for kind, alone in enumerate(np.eye(data.kinds.max() + 1)):
+        lines = data.take(data.kinds == kind)
+        poses = propose_poses(lines._replace(kinds=np.zeros_like(lines.kinds)), model, search, finest, is_rigid=True)
+        found += [pose._replace(kinds=pose.score * alone) for pose in poses[:1]]
+    return found
 
 
 def distinct(matrices: Array, extent: Spread, apart: float, count: int) -> list[int]:

@@ -27,6 +27,7 @@ class Search:
     turn_deg: float = 180.0
     scale: float = 0.0  # 0.05 allows 0.95 to 1.05
     mirror: bool = False
+    by_kind: bool = False  # whether each kind of line also proposes a pose on its own
 
     @property
     def drift(self) -> float:

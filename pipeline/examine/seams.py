@@ -12,7 +12,7 @@ from sar2map.pipeline.examine.seek import FOUND, LAGGING, STRAY_PX, TRIED_JUMPS,
 from sar2map.pipeline.fit.clues import image_clues
 from sar2map.pipeline.fit.fit import Fit
 from sar2map.pipeline.fit.hypothesis import USUAL_NOISE, Hypothesis, closest, try_on_image
-from sar2map.pipeline.judge.survey import CUT_DIRECTIONS, CUT_SLACK, DOUBTING, FAINT_SCORE, gains_of
+from sar2map.pipeline.judge.survey import CUT_DIRECTIONS, CUT_SLACK, DOUBTING, FAINT_SCORE, SELDOM_SHOWN, gains_of
 from sar2map.pipeline.match.overlay import Overlay
 from sar2map.pipeline.read.maps import Maps
 from sar2map.solvers.compute import Array, parallel_map
@@ -27,6 +27,7 @@ RIM_SHARE = 0.12  # as deep as this share of its support
 CLEARLY = 0.8  # what gains less than this share of another is clearly worse
 STEP_SHARE = 0.4  # of a relief's variance, if one straight step explains that much
 LARGER_PART = 0.25  # of the score, which the largest part of a mosaic would have alone
+SEAM_GAIN = 0.08  # of the score: on a regular grid, a part that the map has wrong gains less by lying a period away
 LEAST_JUMP_PX = 3.0  # a smaller step is left to the relief
 SEAM_DIRECTIONS = 720  # which places a seam to a few pixels at the ends of a thousand
 MOST_SEAMS = 2
@@ -85,8 +86,13 @@ def _pieced(fit: Fit, base: Hypothesis, suspect: Suspect, solver: Solver) -> Fit
     pieced = align(suspect.overlay, start, trend, solver)
     if pieced is None or pieced.hypotheses[0].score + FOUND < fit.score:
         return None
-    could_be_ground = np.linalg.norm(suspect.jump) < STRAY_PX or pieced.best.posterior.relief  # layover, or a hillside
-    return pieced if pieced.score > fit.score + (FOUND if could_be_ground else 0) else None
+    if (
+        pieced.best.estimate.noise.shown < SELDOM_SHOWN
+    ):  # the parts of a mosaic fit; those of a mountain range hardly do
+        return None
+    # Layover or a hillside can make a small step.
+    could_be_ground = np.linalg.norm(pieced.transform.seams[-1].jump) < STRAY_PX or pieced.best.posterior.relief
+    return pieced if pieced.score > fit.score + max(SEAM_GAIN * fit.score, FOUND if could_be_ground else 0) else None
 
 
 def _suspect(fit: Fit, base: Hypothesis, maps: Maps) -> Suspect | None:

@@ -56,6 +56,10 @@ class Fit:
         return self.best.score
 
     @property
+    def merit(self) -> float:
+        return self.best.merit
+
+    @property
     def look(self) -> Array | None:
         """The one direction of the relief, if it has but one."""
         relief = self.best.posterior.relief

@@ -17,10 +17,15 @@ from sar2map.solvers.field.propagation import Clues, Estimate, Noise, propagate
 from sar2map.solvers.field.relief import Relief
 from sar2map.solvers.field.spline import Warp
 from sar2map.solvers.field.trend import Trend
+from sar2map.solvers.segments import normals
 
 USUAL_NOISE = Noise(shown=0.7, scatter_px=0.7)  # until it is learnt
 RELIEF_ODDS = -3.0  # log prior: most scenes are flat, and a relief's size and direction are fitted
 SEAM_ODDS = -5.0  # log prior of a seam on one of the few hundred lines that can be told apart
+SLIGHT_RELIEF_PX = 1.5  # as large as the faults of a good map
+FREE_LINES = 3  # an affine can lay any three straight lines on any others, however long, so they prove nothing
+IN_LINE_PX = 2.0
+STRAIGHT_WORTH = 12.0  # the most that they count for in a contest: about what it costs to choose a plane
 DECIMALS_PX = 3  # of a warp's coefficients, which keeps a fine one small in the record
 _SHIFT = Trend(np.zeros(4), "shift")
 POLYNOMIAL_STEPS = 16  # of the lattice that holds a polynomial, across the scene
@@ -57,6 +62,29 @@ class Hypothesis:
         prior = RELIEF_ODDS * bool(self.posterior.relief) + SEAM_ODDS * len(self.transform.seams)
         return self.estimate.log_evidence + prior
 
+    @property
+    def merit(self) -> float:
+        """The score by which placements are ranked. Chance can lay long straight lines on others, so they count less."""
+        return self.score - max(self.on_straight_lines - STRAIGHT_WORTH, 0.0)
+
+    @property
+    def is_pliable(self) -> bool:
+        """Whether it has a relief that can bend from one line to the next."""
+        relief = self.posterior.relief
+        return bool(relief and np.linalg.norm(relief.axes[0]) > SLIGHT_RELIEF_PX)
+
+    @cached_property
+    def on_straight_lines(self) -> float:
+        """How much of the score comes from the few straight lines that bring most."""
+        pieces, support, total = self.pieces, self.estimate.support.copy(), 0.0
+        for _ in range(FREE_LINES if len(support) else 0):
+            line = pieces.on_map[pieces.parents == np.bincount(pieces.parents, support).argmax()][:1]
+            if not len(line):
+                break
+            in_line = (np.abs((pieces.on_map - line[0, 0]) @ normals(line)[0]) < IN_LINE_PX).all(axis=1)
+            total, support[in_line] = total + max(float(support[in_line].sum()), 0.0), 0
+        return total
+
 
 def try_on_image(
     overlay: Overlay,
@@ -82,8 +110,8 @@ def find_shift(clues: Clues, slack_px: float) -> Estimate:
 
 def closest(points: Array, moves: Array, trend: Trend) -> Transform:
     """The trend that comes nearest to moving some points as given."""
-    normals, precisions = np.tile(np.eye(2), (len(points), 1)), np.full(2 * len(points), 100.0)
-    sites = Sites(np.repeat(points, 2, axis=0), normals, precisions, precisions * moves.ravel())
+    ways, precisions = np.tile(np.eye(2), (len(points), 1)), np.full(2 * len(points), 100.0)
+    sites = Sites(np.repeat(points, 2, axis=0), ways, precisions, precisions * moves.ravel())
     return transform_of(Posterior.of(sites, trend))
 
 

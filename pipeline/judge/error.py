@@ -7,19 +7,20 @@ from scipy import ndimage
 
 from sar2map.pipeline.examine.examination import Examination
 from sar2map.pipeline.fit.fit import USUAL_RELIEF_PX, Fit
-from sar2map.pipeline.judge.survey import CELL_PX, CUT_SLACK, Survey
+from sar2map.pipeline.judge.survey import CELL_PX, CUT_SLACK, SELDOM_SHOWN, Survey
 from sar2map.solvers.compute import Array
+from sar2map.solvers.field.trend import WIDEST_SCALE
 
 SHARED = 0.05  # of the scatter of single lines: what all of them may share, as layover or a tide makes them
 # A posterior about one peak of each clue knows nothing of the others. These are set so that the stated errors hold.
 INFLATION, ROLLING_INFLATION, ROUGH_INFLATION = 1.1, 1.2, 2.0
 DISPERSION_POWER = 1.5  # under a plane, errors that a patch shares are also shared, in part, with the next
 FAINTNESS, MOST_FAINT = 100.0, 3.0  # with this score the variance doubles, as other peaks then rival the one taken
-SELDOM_SHOWN = 0.42  # where a smaller share of the pieces is in place, the rest may lie on hills too faint to follow
 UNSEEN_SLOPE = 0.002  # how fast a displacement that no evidence shows may grow
 ISLAND_SLOPE = 0.3  # the same, where the map should show and does not: as steep as hills
 ROUNDING_PX = 12**-0.5  # a mosaic moves its smaller part on to the whole pixels of the larger
 MOUNTAINS_M = 4000.0  # the most that relief displaces, at a slope of up to 1
+STRIP_BIAS_PX = 2.0  # the map's faults can differ by this much from one side of a strip to the other
 LARGE_FLANK = 0.03  # of the map
 UNKNOWN_PX = 100.0  # the error of a flank that does not show the map, and was not found elsewhere
 
@@ -64,6 +65,23 @@ def errors_m(examination: Examination, to_metres: Array) -> tuple[Array, Array]:
     unseen_px = UNSEEN_SLOPE * _gaps_px(confirmed)
     errors = ce90(to_metres @ spread @ to_metres.T).reshape(confirmed.shape)
     return np.hypot(errors, np.hypot(doubts_px, unseen_px) * np.linalg.norm(to_metres, 2)), confirmed
+
+
+def open_stretch_px(examination: Examination) -> float:
+    """A scene that came turned or scaled may be stretched as much, which one strip of it, such as a coast, cannot show.
+
+    This is how far that would move the map's lines, as a root mean square.
+    """
+    fit, survey = examination.fit, examination.survey
+    weights = (survey.weights * survey.confirmed).ravel()
+    if not (fit.best.posterior.trend.is_placed and weights.any()):
+        return 0.0
+    points = survey.centres.reshape(-1, 2)
+    points = points - np.average(points, axis=0, weights=weights)
+    variances, axes = np.linalg.eigh((points.T * weights) @ points / weights.sum())
+    reach_px = np.sqrt(np.average((points @ axes[:, 0]) ** 2, weights=survey.weights.ravel()))
+    stretch = min(float(np.linalg.norm(fit.transform.matrix[:, :2] - np.eye(2), 2)), WIDEST_SCALE)
+    return float(reach_px * min(stretch, STRIP_BIAS_PX / np.sqrt(variances[0] + CELL_PX**2 / 12)))
 
 
 def _gaps_px(confirmed: Array) -> Array:

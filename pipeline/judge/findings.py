@@ -10,7 +10,7 @@ import numpy as np
 
 from sar2map.pipeline.boxes import cell_centres
 from sar2map.pipeline.examine.examination import Examination
-from sar2map.pipeline.judge.error import errors_m
+from sar2map.pipeline.judge.error import errors_m, open_stretch_px
 from sar2map.pipeline.judge.survey import CELL_PX
 from sar2map.pipeline.read.georeferencing import Georeferencing
 from sar2map.pipeline.registration import Matches
@@ -42,6 +42,8 @@ class Findings:
     confirmed: Array
     ce90_m: Array
     misplaced: Sequence[Misplaced] = ()
+    stretch_px: float = 0.0  # how far a stretch that the confirmed part leaves open would move the rest of the map
+    shown: float = 1.0  # the share of the map's pieces that show in place
 
     @classmethod
     def of(cls, examination: Examination) -> Findings:
@@ -63,6 +65,8 @@ class Findings:
             confirmed,
             errors,
             [Misplaced(np.append(at.min(axis=0), at.max(axis=0)), jump * looks) for at, jump in parts],
+            open_stretch_px(examination) * looks,
+            fit.best.estimate.noise.shown,
         )
 
     @property

@@ -30,6 +30,7 @@ DOUBTING_SHARE = 0.04  # or this share of all that is in favour, in a scene so f
 DOUBTING_ISLAND = 8.0  # and for a square, of which there are more
 CUT_SLACK = 4.0  # cuts within these log odds of the best could be the true one
 FAINT_SCORE = 120.0  # in a scene with less evidence, a small part has too little to speak for itself
+SELDOM_SHOWN = 0.42  # where a smaller share of the pieces is in place, the rest may lie on hills too faint to follow
 TORN_SHARE = 0.3  # of the map
 CUT_DIRECTIONS = 72
 MOST_CUTS = 4

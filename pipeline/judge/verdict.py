@@ -11,25 +11,24 @@ from sar2map.pipeline.contest import Contest
 from sar2map.pipeline.examine.examination import Examination
 from sar2map.pipeline.fit.hypothesis import Hypothesis
 from sar2map.pipeline.judge.findings import Findings
-from sar2map.pipeline.judge.survey import CELL_PX, FAINT_SCORE
+from sar2map.pipeline.judge.survey import CELL_PX, FAINT_SCORE, SELDOM_SHOWN
 from sar2map.pipeline.registration import Check
-from sar2map.solvers.segments import normals
 
 # All in log odds. Chance would reach x once in e^x tries if the pieces of a map were independent, but they share lines.
-LEAST_EVIDENCE = 12.0
-LEAST_REMAINDER = 4.0
-LEAST_LEAD = (10.0, 30.0)  # the more where only a rough relief fits, as it can bend one grid on to another
+LEAST_EVIDENCE, LEAST_LEAD, LEAST_REMAINDER = 12.0, 10.0, 4.0
+NEAR_CREDIT = 6.0  # is taken off each for a plane near the georeferencing, where chance has few lines to choose from
+NEAR_PX = (40.0, 80.0)  # it fades between these distances
+ROUGH_LEAD = 30.0  # where only a rough relief fits, as that can bend one grid on to another
 LEAD_SHARE = 0.15  # on a regular grid many placements score high, and the lead must grow with them
 BEYOND_DOUBT = 30.0  # with more than this, and no rival near, a wider search would find nothing better
 FAR_AHEAD = 0.6  # that lead, as a share of the evidence
 WHOLE = (0.4, 0.95)  # and the share of the map that must be confirmed, by a plane and by a relief
-FREE_LINES = 3  # an affine can lay any three straight lines on any others, however long, so they prove nothing
-IN_LINE_PX = 2.0
 LEAST_CONFIRMED = (0.15, 0.33)  # of the map: in a faint scene, and in one whose map shows clearly where it fits
+MOSTLY = 0.5  # or this, if its pieces are seldom in place, as on the valley floors of a mountain range
 PER_SHARE = 9.0  # or more, if the evidence is under this for each whole: chance may choose which part to fit
 LARGEST_ERROR_PX = 12.0  # a larger CE90, in multilooked pixels, is not worth calling registered
 MOST_MISSED_IF_FAINT = 0.04
-MOST_MISSED = (0.02, 0.012)  # under rolling relief and under rough, which is harder to foretell; see `check_relief`
+MOST_MISSED = (0.02, 0.009)  # under rolling relief and under rough, which is harder to foretell; see `check_relief`
 MOST_STRAINED = 0.1  # of the confirmed cells may be left off by a model that was asked for
 
 
@@ -38,25 +37,32 @@ def check_place(contest: Contest | None) -> list[Check]:
     meaning = "Log odds that the map is of this place, against chance"
     if contest is None or contest.examination is None:
         return [_at_least("evidence", meaning, 0.0, LEAST_EVIDENCE)]
-    best, entered = contest.examination.fit.best, contest.fits[0].score  # rivals are given no seams, so nor is it
+    best, entered = contest.examination.fit.best, contest.fits[0].merit  # rivals are given no seams, so nor is it
+    credit, flat = _credit(best), contest.examination.fit.hypotheses[0]
+    is_bent = best.is_rough and best.is_pliable and flat.score < LEAST_EVIDENCE
     return [
-        _at_least("evidence", meaning, best.score, LEAST_EVIDENCE),
+        _at_least("evidence", meaning, best.score, LEAST_EVIDENCE - credit),
         _at_least(
             "rival",
             "Lead over the best other placement, in the same units",
             entered - contest.rival,
-            max(
-                LEAST_LEAD[best.is_rough and contest.examination.fit.hypotheses[0].score < LEAST_EVIDENCE],
-                LEAD_SHARE * entered,
-            ),
+            max(ROUGH_LEAD if is_bent else LEAST_LEAD - credit, LEAD_SHARE * entered),
         ),
         _at_least(
             "variety",
             "Log odds without the three best-matched straight lines, which an affine could fit anywhere",
-            best.score - _from_straight_lines(best),
-            LEAST_REMAINDER,
+            best.score - best.on_straight_lines,
+            LEAST_REMAINDER - credit,
         ),
     ]
+
+
+def _credit(hypothesis: Hypothesis) -> float:
+    points, trend = hypothesis.clues.points, hypothesis.posterior.trend
+    if hypothesis.is_pliable or trend.seams or not (trend.is_placed and len(points)):
+        return 0.0
+    moved_px = np.linalg.norm(hypothesis.transform(points) - points, axis=1).max()
+    return float(np.interp(moved_px, NEAR_PX, (NEAR_CREDIT, 0.0)))
 
 
 def check_relief(examination: Examination) -> list[Check]:
@@ -84,12 +90,13 @@ def is_beyond_doubt(contest: Contest) -> bool:
     survey, relief = contest.examination.survey, contest.examination.fit.best.posterior.relief
     # A relief can make much of a wrong pose, so it must leave next to nothing unexplained.
     is_whole = survey.share_of_map(survey.confirmed) >= (WHOLE[1] if relief else WHOLE[0])
-    return remainder >= BEYOND_DOUBT and lead >= FAR_AHEAD * contest.fits[0].score and is_whole
+    return remainder >= BEYOND_DOUBT and lead >= FAR_AHEAD * contest.fits[0].merit and is_whole
 
 
 def check_parts(findings: Findings, ce90_m: float, evidence: float) -> list[Check]:
     """Is it right everywhere, and precisely enough?"""
-    least = min(max(LEAST_CONFIRMED[evidence > FAINT_SCORE], PER_SHARE / max(evidence, 1.0)), 1.0)
+    least = max(LEAST_CONFIRMED[evidence > FAINT_SCORE], PER_SHARE / max(evidence, LEAST_EVIDENCE))
+    least = max(least, MOSTLY * (findings.shown < SELDOM_SHOWN))
     pixel_m = math.sqrt(abs(np.linalg.det(findings.to_metres)))
     return [
         _at_most("regions", "Parts of the scene that clearly belong somewhere else", len(findings.misplaced), 0),
@@ -100,7 +107,10 @@ def check_parts(findings: Findings, ce90_m: float, evidence: float) -> list[Chec
             least,
         ),
         _at_most(
-            "precision", "CE90 of the confirmed part, in pixels", ce90_m / pixel_m, LARGEST_ERROR_PX * findings.looks
+            "precision",
+            "CE90 of the confirmed part or, if more, of the rest of the map under a stretch that it leaves open; pixels",
+            max(ce90_m / pixel_m, findings.stretch_px),
+            LARGEST_ERROR_PX * findings.looks,
         ),
     ]
 
@@ -113,17 +123,6 @@ def check_model(strained: float) -> Check:
 
 def passed(checks: Sequence[Check]) -> bool:
     return all(check.passed for check in checks)
-
-
-def _from_straight_lines(hypothesis: Hypothesis) -> float:
-    pieces, support, total = hypothesis.pieces, hypothesis.estimate.support.copy(), 0.0
-    for _ in range(FREE_LINES if len(support) else 0):
-        line = pieces.on_map[pieces.parents == np.bincount(pieces.parents, support).argmax()][:1]
-        if not len(line):
-            break
-        in_line = (np.abs((pieces.on_map - line[0, 0]) @ normals(line)[0]) < IN_LINE_PX).all(axis=1)
-        total, support[in_line] = total + max(float(support[in_line].sum()), 0.0), 0
-    return total
 
 
 def _at_most(name: str, meaning: str, value: float, limit: float) -> Check:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from sar2map.pipeline.locate.scope import WIDEST_SEARCH, Scope
 from sar2map.pipeline.match.overlay import Overlay, take_lines
 from sar2map.pipeline.read.georeferencing import Georeferencing
 from sar2map.pipeline.read.maps import MapLines, Maps
+from sar2map.pipeline.registration import LINE_KINDS
 from sar2map.pipeline.transform import Transform
 from sar2map.solvers.compute import Array
 from sar2map.solvers.headings import Lines, bounds
@@ -44,11 +45,12 @@ class Candidate:
 
     def overlay(self, view: View, maps: Maps) -> Overlay:
         box = moved_box(view.box, self.transform, WARP_MARGIN_PX * view.looks)
+        kinds = np.pad(self.kinds, (0, len(LINE_KINDS) - len(self.kinds)))  # a small view may lack some
         if self.map_lines is None:
-            return Overlay(view, self.georeferencing, read_lines(maps, self.georeferencing, box, view), self.kinds)
+            return Overlay(view, self.georeferencing, read_lines(maps, self.georeferencing, box, view), kinds)
         starts, ends = self.map_lines.segments.swapaxes(0, 1)
         inside = ((np.maximum(starts, ends) > box[:2]) & (np.minimum(starts, ends) < box[2:])).all(axis=1)
-        return Overlay(view, self.georeferencing, self.map_lines, self.kinds).keeping(inside)
+        return Overlay(view, self.georeferencing, self.map_lines, kinds).keeping(inside)
 
 
 def read_lines(
@@ -69,7 +71,7 @@ def locate(view: View, maps: Maps, scope: Scope, search: Search) -> list[Candida
     """The likeliest places of a first view, best first."""
     if georeferencing := scope.georeferencing:
         if 2 * search.shift > WIDEST_SEARCH * side(view.box):
-            search = Search(WIDEST_SEARCH * side(view.box) / 2, search.turn_deg, search.scale)
+            search = replace(search, shift=WIDEST_SEARCH * side(view.box) / 2)
         margin_px = scope.margin_px(view.box, search) + WARP_MARGIN_PX * view.looks / 2
         map_lines = read_lines(maps, georeferencing, moved_box(view.box, Transform(), margin_px), view)
         return _locate_near(view, map_lines, georeferencing, Transform(), search, np.divide(scope.size, 2))

@@ -20,7 +20,8 @@ from sar2map.solvers.compute import Array
 # Deviations, each with its prior probability.
 SHIFTS_PX = {4.0: 0.5, 20.0: 0.3, 100.0: 0.15, 500.0: 0.05}
 SLOPES = {0.0: 0.55, 0.002: 0.1, 0.01: 0.15, 0.05: 0.15, 0.25: 0.05}  # of the turn and of the scale
-SHEARS = {0.0: 0.5, 0.3: 0.3, 1.0: 0.2}  # of the rest of an affine, as a share of those
+WIDEST_SCALE = 0.04  # a heading may be far off, but a pixel's size seldom is
+SHEARS = {0.0: 0.5, 0.3: 0.3, 1.0: 0.2}  # of the rest of an affine, as a share of the scale's
 FOUND_SHEARS = {0.0: 0.4, 0.005: 0.2, 0.02: 0.25, 0.1: 0.15}  # the same, where a search gave the turn and the scale
 JUMP_PX = 100.0
 BEND_PX = 20.0  # of each higher term of a polynomial, at the rim
@@ -109,6 +110,7 @@ class Trend:
         rest = [JUMP_PX] * (2 * len(self.seams)) + [BEND_PX] * (14 if self.model == "polynomial" else 0)
         rows, priors = [], []
         for shift, slope, shear in itertools.product(shifts, slopes, shears):
-            rows.append([shift] * 2 + [slope * self.half_px] * 2 + [slope * shear * self.half_px] * 2 + rest)
+            scale = min(slope, WIDEST_SCALE) if self.is_placed else slope
+            rows.append([shift, shift, *(self.half_px * np.array([scale, slope, scale * shear, scale * shear])), *rest])
             priors.append(shifts[shift] * slopes[slope] * shears[shear])
         return np.array(rows), np.log(priors) - math.log(sum(priors))
