@@ -36,6 +36,7 @@ class Contest:
     fits: Sequence[Fit] = ()  # best first
     examination: Examination | None = None
     strongest_pose: float = 0.0  # its score
+    breadth: float = 0.0  # the log odds that chance gains from a very wide search
 
     @cached_property
     def rival(self) -> float:
@@ -61,9 +62,9 @@ def contend(contest: Contest, candidates: Sequence[Candidate], maps: Maps, is_pl
             to_beat,
         )
 
-    def shows(least: float, candidate: Candidate) -> bool:
+    def merit(candidate: Candidate) -> float:
         overlay, start = candidate.overlay(view, maps), candidate.transform.scaled(1 / view.looks)
-        return try_on_image(overlay, start, POSE_PX, Trend(overlay.box, is_placed=is_placed)).merit > least
+        return try_on_image(overlay, start, POSE_PX, Trend(overlay.box, is_placed=is_placed)).merit
 
     def is_new(candidate: Candidate, fits: Sequence[Fit]) -> bool:
         return all(
@@ -82,13 +83,14 @@ def contend(contest: Contest, candidates: Sequence[Candidate], maps: Maps, is_pl
         if turn < 2 or to_beat > WORTH_EXAMINING or not is_placed:
             fits += filter(None, parallel_map(partial(run, to_beat), some))
     to_beat = max([0.0, *(fit.merit for fit in fits)])
-    for candidate in candidates if to_beat < FAINT_SCORE and is_placed else ():
-        # In a faint scene the vote says little, so the image is asked about the poses that it passed over.
-        if candidate not in fresh and shows(max(CONTENDER * to_beat, 0.0), candidate) and is_new(candidate, fits):
-            fits += filter(None, [run(to_beat, candidate)])
+    if is_placed and to_beat < FAINT_SCORE:  # the vote then says little, so the image is asked about the other poses
+        others = [each for each in candidates if each not in fresh and is_new(each, fits)]
+        shown = sorted(zip(parallel_map(merit, others), others, strict=True), key=lambda pair: -pair[0])
+        fits += filter(None, (run(to_beat, each) for worth, each in shown[:1] if worth > CONTENDER * to_beat))
     fits.sort(key=lambda fit: -fit.merit)
     is_settled = not fits or (contest.fits and fits[0] is contest.fits[0])
-    return Contest(view, fits, contest.examination if is_settled else examine(fits[0], maps, solver), strongest)
+    examination = contest.examination if is_settled else examine(fits[0], maps, solver)
+    return Contest(view, fits, examination, strongest, max([contest.breadth, *(each.breadth for each in candidates)]))
 
 
 def _bend_px(fit: Fit) -> float:

@@ -64,7 +64,7 @@ class Hypothesis:
 
     @property
     def merit(self) -> float:
-        """The score by which placements are ranked. Chance can lay long straight lines on others, so they count less."""
+        """The score by which placements are ranked. Chance can lay long straight lines on others: they count less."""
         return self.score - max(self.on_straight_lines - STRAIGHT_WORTH, 0.0)
 
     @property

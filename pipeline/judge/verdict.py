@@ -38,7 +38,7 @@ def check_place(contest: Contest | None) -> list[Check]:
     if contest is None or contest.examination is None:
         return [_at_least("evidence", meaning, 0.0, LEAST_EVIDENCE)]
     best, entered = contest.examination.fit.best, contest.fits[0].merit  # rivals are given no seams, so nor is it
-    credit, flat = _credit(best), contest.examination.fit.hypotheses[0]
+    credit, flat = _credit(best) - contest.breadth, contest.examination.fit.hypotheses[0]
     is_bent = best.is_rough and best.is_pliable and flat.score < LEAST_EVIDENCE
     return [
         _at_least("evidence", meaning, best.score, LEAST_EVIDENCE - credit),
@@ -46,7 +46,7 @@ def check_place(contest: Contest | None) -> list[Check]:
             "rival",
             "Lead over the best other placement, in the same units",
             entered - contest.rival,
-            max(ROUGH_LEAD if is_bent else LEAST_LEAD - credit, LEAD_SHARE * entered),
+            max(ROUGH_LEAD if is_bent else LEAST_LEAD - max(credit, 0.0), LEAD_SHARE * entered),
         ),
         _at_least(
             "variety",
@@ -108,7 +108,7 @@ def check_parts(findings: Findings, ce90_m: float, evidence: float) -> list[Chec
         ),
         _at_most(
             "precision",
-            "CE90 of the confirmed part or, if more, of the rest of the map under a stretch that it leaves open; pixels",
+            "CE90 in pixels of the confirmed part, or of the rest of the map under a stretch that it leaves open",
             max(ce90_m / pixel_m, findings.stretch_px),
             LARGEST_ERROR_PX * findings.looks,
         ),

@@ -36,6 +36,13 @@ def deviation_px(block: Block, common: Transform) -> float:
     return math.sqrt((gaps**2).sum() / max(len(gaps), 1))
 
 
+def _departs(block: Block, gap_px: float, looks: int) -> bool:
+    """Whether a block's gap from the common correction matters, and is more than its own error would make."""
+    own_px = math.sqrt(np.median([np.trace(anchor.covariance) for anchor in block.anchors] or [0.0]))
+    is_flat = not (block.findings and block.findings.transform.warp)
+    return gap_px > max(FOLLOWED_PX * looks, 2 * own_px * is_flat)
+
+
 def assemble(
     first: Findings,
     blocks: list[Block],
@@ -47,7 +54,7 @@ def assemble(
 ) -> Findings:
     """`density` is the length of the map's lines in cells of `density_px`."""
     gaps_px = {block: deviation_px(block, joint.transform) for block in blocks}
-    apart = {block: gap_px for block, gap_px in gaps_px.items() if gap_px > FOLLOWED_PX * looks}
+    apart = {block: gap_px for block, gap_px in gaps_px.items() if _departs(block, gap_px, looks)}
     followed = [block for block in apart if block.findings]
     transform = _blend(joint.transform, followed, size, looks) if followed else joint.transform
     cell_px = CELL_PX * looks * 2 ** max(math.ceil(math.log2(max(size) / (CELL_PX * looks * MOST_CELLS))), 0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import logging
 import math
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ import numpy as np
 from sar2map.pipeline.boxes import Box, corners, moved_box, side
 from sar2map.pipeline.errors import InputError
 from sar2map.pipeline.extract import View
-from sar2map.pipeline.locate.scope import WIDEST_SEARCH, Scope
+from sar2map.pipeline.locate.scope import WIDEST_MAP, WIDEST_SEARCH, Scope
 from sar2map.pipeline.match.overlay import Overlay, take_lines
 from sar2map.pipeline.read.georeferencing import Georeferencing
 from sar2map.pipeline.read.maps import MapLines, Maps
@@ -30,6 +31,8 @@ FINEST_PX = (2.0, 3.0)  # the pose's last grid, in multilooked pixels; what is f
 FINEST_CELLS = 110  # a small view takes the finer one, to tell a road from its two edges with so few lines
 SIMPLIFY_PX = 0.4  # the map is straightened by less than the image could show
 DENSEST_PX = 2.5  # lines that lie closer than this on average cannot be told apart, and their crossings are countless
+TILE_SPANS = 10  # of the view's diagonal, in a tile of a wide map: small enough for the processor's cache
+USUAL_SPANS = 3  # the usual limits of the evidence allow for a map this wide
 WARP_MARGIN_PX = 64  # the map is kept this far around a posed view
 
 
@@ -42,6 +45,7 @@ class Candidate:
     score: float
     kinds: Array  # how much each kind of line backs it
     map_lines: MapLines | None = None  # if they have been read already
+    breadth: float = 0.0  # the logarithm of how many times more places than usual it was chosen from
 
     def overlay(self, view: View, maps: Maps) -> Overlay:
         box = moved_box(view.box, self.transform, WARP_MARGIN_PX * view.looks)
@@ -115,23 +119,41 @@ def _locate_anywhere(view: View, maps: Maps, spacing_m: tuple[float, float], sea
     pixel_m = math.sqrt(spacing_m[0] * spacing_m[1])
     stretch = np.divide(spacing_m, pixel_m)
     grid, box = maps.grid(pixel_m)
-    if side(box) > WIDEST_SEARCH * side(view.box):
+    if side(box) > WIDEST_MAP * side(view.box):
         raise InputError(
-            f"With no georeferencing the map may be at most {WIDEST_SEARCH} times as wide as the searched view, and "
+            f"With no georeferencing the map may be at most {WIDEST_MAP} times as wide as the searched view, and "
             f"at {pixel_m:.3g} m a pixel it is {side(box) / side(view.box):.0f} times: clip the map to the region, "
             "or check --pixel-size."
         )
-    log.info("Searching the whole map at %.3g m a pixel", pixel_m)
-    model = Lines.plain(read_lines(maps, grid, box, view).segments)
-    lines = view.lines._replace(segments=view.lines.segments * stretch)
-    centre, candidates = corners(view.box).mean(axis=0), []
-    for matrix, score, kinds in propose_poses(lines, model, search, _finest_px(view)):
+    lines, poses = view.lines._replace(segments=view.lines.segments * stretch), []
+    span_px = float(np.linalg.norm(np.ptp(corners(view.box), axis=0) * stretch)) * (1 + search.scale)
+    tiles = _tiles(box, span_px)
+    for count, tile in enumerate(tiles, 1):
+        log.info("Searching the map at %.3g m a pixel, part %d of %d", pixel_m, count, len(tiles))
+        poses += propose_poses(
+            lines, Lines.plain(read_lines(maps, grid, tile, view).segments), search, _finest_px(view)
+        )
+    centre, candidates, breadth = (
+        corners(view.box).mean(axis=0),
+        [],
+        2 * math.log(max(side(box) / span_px / USUAL_SPANS, 1)),
+    )
+    for matrix, score, kinds in poses:
         left, scales, right = np.linalg.svd(matrix[:, :2])
         pose, linear = matrix * [*stretch, 1], left @ right * math.sqrt(scales.prod()) * stretch
         placing = _square(np.column_stack([linear, pose @ [*centre, 1] - linear @ centre]))
         rest = Transform("affine", np.linalg.solve(placing, _square(pose))[:2])
-        candidates.append(Candidate(Georeferencing(grid.crs, grid.matrix @ placing), rest, score, kinds))
+        candidates.append(Candidate(Georeferencing(grid.crs, grid.matrix @ placing), rest, score, kinds, None, breadth))
     return candidates
+
+
+def _tiles(box: Box, span_px: float) -> list[Box]:
+    """They cover the box, and overlap so that anything `span_px` wide lies wholly in one."""
+    spans = []
+    for low, high in np.reshape(box, (2, 2)).T:
+        edges = np.linspace(low, high - span_px, max(math.ceil((high - low) / span_px / TILE_SPANS), 1) + 1)
+        spans.append([(round(start), round(end + span_px)) for start, end in itertools.pairwise(edges)])
+    return [(left, top, right, bottom) for top, bottom in spans[1] for left, right in spans[0]]
 
 
 def _finest_px(view: View) -> float:

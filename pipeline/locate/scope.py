@@ -28,6 +28,7 @@ TURNED = Search(shift=120.0, turn_deg=10.5, scale=0.055)
 FAR = Search(shift=630.0, turn_deg=31.0, scale=0.055)
 ANYWHERE = Search(scale=0.115, mirror=True)  # a stated pixel size is good to 10 %
 WIDEST_SEARCH = 24  # sides of the view; the vote's time grows with the square of this
+WIDEST_MAP = 128  # the same with no georeferencing, when the map is searched a tile at a time
 MAP_SHARES = (1 / 6, 2.0)  # with no pixel size, the view is taken to span between these shares of the map's side
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from sar2map.pipeline.boxes import box_around, cell_centres
 from sar2map.pipeline.extract import Scale, View, choose_scale, extract_view
-from sar2map.pipeline.locate.scope import WIDEST_SEARCH, Scope
+from sar2map.pipeline.locate.scope import WIDEST_MAP, Scope
 from sar2map.pipeline.read.maps import Maps
 from sar2map.pipeline.read.scene import Scene
 from sar2map.solvers.compute import Array
@@ -55,7 +55,7 @@ def _views_of_large(scene: Scene, maps: Maps, scope: Scope) -> Iterator[View]:
         seeds = centres[np.argsort(-merit, kind="stable")[: min(SEEDS, np.count_nonzero(merit))]]
     else:
         seeds, side_px = middle[None], math.sqrt(OVERVIEW_PIXELS)
-        if is_sparse and max(box) > WIDEST_SEARCH * side_px:
+        if is_sparse and max(box) > WIDEST_MAP * side_px:
             return
     for centre in seeds:
         scale = scale_at(scene, centre)
