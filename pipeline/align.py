@@ -9,7 +9,7 @@ from scipy import ndimage
 
 from sar2map.pipeline.fit.fit import PLAINLY_FLAT, Fit, fit_matches
 from sar2map.pipeline.fit.hypothesis import closest
-from sar2map.pipeline.judge.survey import FAINT_SCORE, Survey
+from sar2map.pipeline.judge.survey import Survey
 from sar2map.pipeline.match.lines import match_lines
 from sar2map.pipeline.match.overlay import Overlay
 from sar2map.pipeline.transform import Transform
@@ -21,6 +21,7 @@ MOST_ROUNDS = 6
 SETTLED_PX = 3.0  # after a round that moves the map by less, another would find the same matches
 STEADY = 0.35  # a bend is steady if a polynomial leaves less than this share of what a plane does
 MOST_HEALINGS = 2
+WORTH_HEALING = 40.0  # with a lower score the sound parts are too faint to guide the others
 SORE_SHARES = (0.02, 0.5)  # of the map: less is not worth healing, and more leaves too little to heal it from
 WORTH_PURSUING = 0.55  # of the score to beat: further rounds and finer relief seldom make up more
 
@@ -32,7 +33,7 @@ def align(overlay: Overlay, start: Transform, trend: Trend, solver: Solver, to_b
     if found and bent and (again := _settle(overlay, bent, trend, solver, WORTH_PURSUING * found.score)):
         found = max(found, again, key=lambda each: each.score)
     for _ in range(MOST_HEALINGS):
-        healed = _healed(found, solver) if found and found.score >= max(to_beat, FAINT_SCORE) else None
+        healed = _healed(found, solver) if found and found.score >= max(to_beat, WORTH_HEALING) else None
         if healed is None:
             break
         found = healed

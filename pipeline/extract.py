@@ -57,6 +57,7 @@ def extract_view(scene: Scene, box: Box, looks: int = 1, scale: Scale | None = N
 
     A view that is not `traced` has its response, but no lines.
     """
+    looks = max(looks, scene.least_looks)
     image = scene.read(box, scale.looks if scale else looks)
     if scale is None:
         scale = choose_scale(image)

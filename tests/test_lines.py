@@ -12,6 +12,8 @@ from sar2map.solvers.segments import lengths, midpoints
 class Picture:
     """A scene that is already a log image."""
 
+    least_looks = 1
+
     def __init__(self, image):
         self.image, (self.height, self.width) = image.astype(np.float32), image.shape
 

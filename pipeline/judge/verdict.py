@@ -77,7 +77,10 @@ def check_relief(examination: Examination) -> list[Check]:
     slopes = np.hstack([warp(points + step) - warp(points - step) for step in np.eye(2) * CELL_PX / 2]) / CELL_PX
     plane = np.column_stack([points, np.ones(len(points))])
     slopes -= plane @ np.linalg.lstsq(plane, slopes)[0]  # a steady bend, as of slant range, is no hill
-    missed = math.sqrt((slopes**2).sum() / len(points)) * (1 - survey.share_of_map(survey.confirmed))
+    weights = fit.best.clues.weights
+    textured = np.minimum(fit.best.clues.ratios.std(axis=1) / fit.best.contrast, 1)  # open water hides no hill
+    unconfirmed = (weights * textured)[~survey.at(survey.confirmed, points)].sum() / (weights @ textured)
+    missed = math.sqrt((slopes**2).sum() / len(points)) * unconfirmed
     limit = MOST_MISSED[relief.is_rough] if fit.score > FAINT_SCORE else MOST_MISSED_IF_FAINT
     meaning = "Slope of the relief, times the share of the map that it leaves unconfirmed"
     return [_at_most("relief", meaning, missed, limit)]

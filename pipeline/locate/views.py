@@ -47,7 +47,7 @@ def _views_of_large(scene: Scene, maps: Maps, scope: Scope) -> Iterator[View]:
     grid, box = (georeferencing, whole) if georeferencing else maps.grid(scope.spacings_m(maps, whole)[0][0])
     density = maps.density(grid, box, SEED_PX)
     is_sparse = density.any() and SEED_PX**2 / np.median(density[density > 0]) > CROWDED_PX * looks
-    if is_sparse:
+    if is_sparse and scene.least_looks == 1:  # else a window is already wide
         yield extract_view(scene, whole, looks)
     if georeferencing:
         centres, side_px = cell_centres(density.shape, SEED_PX), float(SEED_PX)
@@ -63,4 +63,6 @@ def _views_of_large(scene: Scene, maps: Maps, scope: Scope) -> Iterator[View]:
 
 
 def scale_at(scene: Scene, centre: Array) -> Scale:
-    return choose_scale(scene.read(box_around(centre, SEED_PX, (scene.width, scene.height))))
+    looks = scene.least_looks
+    scale = choose_scale(scene.read(box_around(centre, SEED_PX * looks, (scene.width, scene.height)), looks))
+    return scale._replace(looks=scale.looks * looks)

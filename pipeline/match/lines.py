@@ -9,6 +9,7 @@ import numpy as np
 from scipy import ndimage
 
 from sar2map.pipeline.match.overlay import Overlay
+from sar2map.pipeline.match.roads import gather_roads
 from sar2map.pipeline.transform import Transform
 from sar2map.solvers.compute import Array
 from sar2map.solvers.hierarchy import Hierarchy
@@ -38,7 +39,6 @@ def match_lines(overlay: Overlay, transform: Transform, solver: Solver, look: Ar
 def _choose_lines(overlay: Overlay, transform: Transform) -> tuple[Array, Array]:
     """The lines that are worth matching, and the evidence that each carries."""
     lines, shares = overlay.lines, overlay.kinds / max(overlay.kinds.max(), 1e-9)
-    weights = lines.weights * shares[lines.kinds] * lengths(lines.segments) / USUAL_LENGTH_PX
     cell_px = 1.5 * SOLVER_REACH_PX
     mapped = np.zeros([math.ceil(size / cell_px) + 2 for size in overlay.view.valid.shape], bool)
     columns, rows = ((midpoints(overlay.pieces(transform).in_scene) - overlay.origin) // cell_px).astype(int).T
@@ -46,6 +46,9 @@ def _choose_lines(overlay: Overlay, transform: Transform) -> tuple[Array, Array]
     mapped = ndimage.maximum_filter(mapped, 3)
     columns, rows = ((midpoints(lines.segments) - overlay.origin) // cell_px).astype(int).T
     chosen = np.flatnonzero(mapped[rows, columns] & (shares[lines.kinds] >= LEAST_SHARE))
+    lines = lines.take(chosen)
+    weights = gather_roads(lines._replace(weights=lines.weights * shares[lines.kinds]))
+    weights *= lengths(lines.segments) / USUAL_LENGTH_PX
     most = max(FEWEST_LINES, int(LINES_PER_MEGAPIXEL * mapped.sum() * cell_px**2 / 1e6))
-    chosen = np.sort(chosen[np.argsort(-weights[chosen], kind="stable")[:most]])
-    return chosen, weights[chosen]
+    kept = np.sort(np.argsort(-weights, kind="stable")[: min(most, np.count_nonzero(weights))])
+    return chosen[kept], weights[kept]

@@ -79,6 +79,8 @@ def open_scene(
 class Scene:
     """`flaw` says why the scene cannot be registered to any map (empty, constant or too small), or is None."""
 
+    least_looks = 1  # that it is matched at; more where the map is no finer than that, as a DEM's relief is
+
     def __init__(self, raster: Raster, choice: list[int | str], units: str | None) -> None:
         self.raster, self.path = raster, raster.path
         with raster.borrow() as dataset:
