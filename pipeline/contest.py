@@ -9,7 +9,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from sar2map.pipeline.align import align
-from sar2map.pipeline.examine.examination import WORTH_EXAMINING, Examination, examine
+from sar2map.pipeline.examine.examination import Examination, examine
 from sar2map.pipeline.extract import View
 from sar2map.pipeline.fit.fit import Fit
 from sar2map.pipeline.fit.hypothesis import try_on_image
@@ -23,7 +23,8 @@ from sar2map.solvers.field.trend import Trend
 from sar2map.solvers.problem import Solver
 
 CONTENDER = 0.7  # a pose that scores this share of the best is solved too: it may win, or be the rival
-MOST_CONTENDERS = 5
+MOST_CONTENDERS, LONG_SHOTS = 5, 2
+POSE_LOSS = 3.0  # log odds that a faint pose may gain once it is solved
 POSE_PX = 2.0  # how well the vote places a view
 SAME_PLACE_PX = 4.0  # two placements nearer than this, in multilooked pixels, are one
 
@@ -74,19 +75,22 @@ def contend(contest: Contest, candidates: Sequence[Candidate], maps: Maps, is_pl
         )
 
     strongest = max([contest.strongest_pose, *(each.score for each in candidates)])
-    fits = list(contest.fits)
+    fits, solved = list(contest.fits), list[Candidate]()
     leading = [each for each in candidates[:MOST_CONTENDERS] if each.score >= CONTENDER * strongest]
     fresh = [each for each in leading if is_new(each, fits)]
     for turn, some in enumerate((fresh[:1], fresh[1:2], fresh[2:])):
         to_beat = max([0.0, *(fit.score for fit in fits)])
         # Further poses are rivals to one that could win or, with no georeferencing, the last hope.
-        if turn < 2 or to_beat > WORTH_EXAMINING or not is_placed:
+        if turn == 0 or to_beat > 0 or not is_placed:
             fits += filter(None, parallel_map(partial(run, to_beat), some))
+            solved += some
     to_beat = max([0.0, *(fit.merit for fit in fits)])
     if is_placed and to_beat < FAINT_SCORE:  # the vote then says little, so the image is asked about the other poses
-        others = [each for each in candidates if each not in fresh and is_new(each, fits)]
+        others = [each for each in candidates if each not in solved and is_new(each, fits)]
         shown = sorted(zip(parallel_map(merit, others), others, strict=True), key=lambda pair: -pair[0])
-        fits += filter(None, (run(to_beat, each) for worth, each in shown[:1] if worth > CONTENDER * to_beat))
+        fits += filter(
+            None, (run(to_beat, each) for worth, each in shown[:LONG_SHOTS] if worth > CONTENDER * to_beat - POSE_LOSS)
+        )
     fits.sort(key=lambda fit: -fit.merit)
     is_settled = not fits or (contest.fits and fits[0] is contest.fits[0])
     examination = contest.examination if is_settled else examine(fits[0], maps, solver)

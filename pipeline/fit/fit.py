@@ -86,7 +86,7 @@ def fit_matches(
     ties = tie_clues(overlay.lines.segments[matched], overlay.model.lines[labelling.labels[matched]])
     means = ((start(ties.points) - ties.points) * ties.normals).sum(axis=1)
     plane = propagate(ties, trend, None, means, np.full(len(means), 3.0**2), TIE_NOISE, 2 * TIE_ROUNDS).posterior
-    flat = try_on_image(overlay, transform_of(plane), 1.0, trend, known=plane)
+    flat = _or_shifted(overlay, try_on_image(overlay, transform_of(plane), 1.0, trend, known=plane))
     if _is_plainly_flat(ties, flat):
         return Fit(overlay, labelling, [flat])
     # Matches that chased clutter may have pulled the plane away from a good pose.
@@ -98,6 +98,18 @@ def fit_matches(
         trend.box, TIERS[1], USUAL_RELIEF_PX * np.eye(2)
     )
     return Fit(overlay, labelling, [flat, *_climb(overlay, ties, trend, relief, flat.score, least)])
+
+
+def _or_shifted(overlay: Overlay, flat: Hypothesis) -> Hypothesis:
+    """A slight turn may be left over from the pose, and have held on to lines of its own. A mere shift is tried too."""
+    points, trend = flat.clues.points, flat.posterior.trend
+    if flat.transform.model == "shift" or trend.seams or not (trend.is_placed and len(points)):
+        return flat
+    moves = flat.transform(points) - points
+    if np.linalg.norm(moves - moves.mean(axis=0), axis=1).mean() > RELIEF_SLACK_PX:
+        return flat
+    shifted = try_on_image(overlay, Transform().shifted(moves.mean(axis=0)), 1.0, replace(trend, model="shift"))
+    return max(flat, try_on_image(overlay, shifted.transform, 0.3, trend), key=lambda each: each.score)
 
 
 def _is_plainly_flat(ties: Clues, flat: Hypothesis) -> bool:

@@ -28,7 +28,7 @@ MOSTLY = 0.5  # or this, if its pieces are seldom in place, as on the valley flo
 PER_SHARE = 9.0  # or more, if the evidence is under this for each whole: chance may choose which part to fit
 LARGEST_ERROR_PX = 12.0  # a larger CE90, in multilooked pixels, is not worth calling registered
 MOST_MISSED_IF_FAINT = 0.04
-MOST_MISSED = (0.02, 0.009)  # under rolling relief and under rough, which is harder to foretell; see `check_relief`
+MOST_MISSED = (0.02, 0.011)  # under rolling relief and under rough, which is harder to foretell; see `check_relief`
 MOST_STRAINED = 0.1  # of the confirmed cells may be left off by a model that was asked for
 
 

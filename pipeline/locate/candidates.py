@@ -33,6 +33,7 @@ SIMPLIFY_PX = 0.4  # the map is straightened by less than the image could show
 DENSEST_PX = 2.5  # lines that lie closer than this on average cannot be told apart, and their crossings are countless
 TILE_SPANS = 10  # of the view's diagonal, in a tile of a wide map: small enough for the processor's cache
 USUAL_SPANS = 3  # the usual limits of the evidence allow for a map this wide
+STANDS_OUT = 1.25  # the first search is worth following up only if its best pose scores this many times the next
 WARP_MARGIN_PX = 64  # the map is kept this far around a posed view
 
 
@@ -78,7 +79,9 @@ def locate(view: View, maps: Maps, scope: Scope, search: Search) -> list[Candida
             search = replace(search, shift=WIDEST_SEARCH * side(view.box) / 2)
         margin_px = scope.margin_px(view.box, search) + WARP_MARGIN_PX * view.looks / 2
         map_lines = read_lines(maps, georeferencing, moved_box(view.box, Transform(), margin_px), view)
-        return _locate_near(view, map_lines, georeferencing, Transform(), search, np.divide(scope.size, 2))
+        found = _locate_near(view, map_lines, georeferencing, Transform(), search, np.divide(scope.size, 2))
+        is_unclear = len(found) > 1 and found[0].score < STANDS_OUT * found[1].score
+        return [] if is_unclear and search is scope.searches[0] else found  # a later search comes back to them
     spacings = scope.spacings_m(maps, view.box)
     if len(spacings) > 1:
         log.warning("With no --pixel-size, all sizes from %.3g to %.3g m are searched", spacings[-1][0], spacings[0][0])

@@ -22,9 +22,9 @@ log = logging.getLogger(__name__)
 
 # Each has a margin on its round figure.
 SHIFTED = Search(shift=120.0, turn_deg=0.0)  # most scenes are only shifted, which is quick to find
+TURNED = Search(shift=120.0, turn_deg=10.5, scale=0.055)
 NEAR = Search(shift=24.0, turn_deg=0.0, by_kind=True)  # a faint pose stands out here that a wider search would drown
 FAINT = replace(SHIFTED, by_kind=True)
-TURNED = Search(shift=120.0, turn_deg=10.5, scale=0.055)
 FAR = Search(shift=630.0, turn_deg=31.0, scale=0.055)
 ANYWHERE = Search(scale=0.115, mirror=True)  # a stated pixel size is good to 10 %
 WIDEST_SEARCH = 24  # sides of the view; the vote's time grows with the square of this
@@ -51,7 +51,7 @@ class Scope:
             log.warning("The scene is georeferenced, so --pixel-size is not used without --ignore-georeferencing")
         spacing_m = _spacing_m(own, size)
         radius_px = options.search_radius_m / min(spacing_m) if options.search_radius_m else FAR.shift
-        narrower = [replace(search, shift=min(search.shift, radius_px)) for search in (SHIFTED, NEAR, FAINT, TURNED)]
+        narrower = [replace(search, shift=min(search.shift, radius_px)) for search in (SHIFTED, TURNED, NEAR, FAINT)]
         scope = cls(size, own, tuple(dict.fromkeys([*narrower, replace(FAR, shift=radius_px)])), spacing_m)
         limit_px = max(WIDEST_SEARCH // 2 * max(size), FAR.shift)
         if radius_px > limit_px:
