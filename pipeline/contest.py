@@ -86,11 +86,11 @@ def contend(contest: Contest, candidates: Sequence[Candidate], maps: Maps, is_pl
             solved += some
     to_beat = max([0.0, *(fit.merit for fit in fits)])
     if is_placed and to_beat < FAINT_SCORE:  # the vote then says little, so the image is asked about the other poses
-        others = [each for each in candidates if each not in solved and is_new(each, fits)]
+        others = [each for each in candidates if each not in solved]
         shown = sorted(zip(parallel_map(merit, others), others, strict=True), key=lambda pair: -pair[0])
-        fits += filter(
-            None, (run(to_beat, each) for worth, each in shown[:LONG_SHOTS] if worth > CONTENDER * to_beat - POSE_LOSS)
-        )
+        least = CONTENDER * to_beat - POSE_LOSS
+        hopeful = [each for worth, each in shown if worth > (least if is_new(each, fits) else to_beat + 1)]
+        fits += filter(None, parallel_map(partial(run, to_beat), hopeful[:LONG_SHOTS]))
     fits.sort(key=lambda fit: -fit.merit)
     is_settled = not fits or (contest.fits and fits[0] is contest.fits[0])
     examination = contest.examination if is_settled else examine(fits[0], maps, solver)
