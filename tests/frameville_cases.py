@@ -3,6 +3,7 @@
 import numpy as np
 
 from sar2map.solvers.frameville.models import ModelBase, offset
+from sar2map.solvers.segments import midpoints, subdivide
 
 # Places in a seven-segment display, as (x, y, heading) from the upper left stick. Sticks are 2 long.
 ROLES = {"upper": (0, 0, 0), "lower": (0, -2, 0), "middle": (1, -1, np.pi / 2), "bottom": (1, -3, np.pi / 2)}
@@ -73,3 +74,24 @@ def pairwise_scores(level, truth):
     found, true = level.fragments.owners(), truth[level.fragments.items]
     both = pairs(found * (truth.max() + 1) + true)
     return both / pairs(found), both / pairs(true)
+
+
+def displaced_view(lines, seed, *, piece_px=20.0, seen=0.5, clutter=0.4, hills_px=4.0, jump_px=0.0):
+    """Some of the 400 central lines, in pieces, amid parallel clutter, and displaced along one look direction.
+
+    The hills are three waves of about 170 px, and half the view jumps. Returns the data, the model, and the model
+    line of each of the data's first pieces, which are the true ones.
+    """
+    rng = np.random.default_rng(seed)
+    model = lines[np.argsort(np.linalg.norm(midpoints(lines) - midpoints(lines).mean(axis=0), axis=1))[:400]]
+    pieces, truth = subdivide(model, piece_px)
+    kept = (rng.random(len(model)) < seen)[truth]
+    pieces = 0.9 * pieces[kept] + 0.1 * pieces[kept, ::-1]
+    decoys = rng.choice(pieces, round(len(pieces) * clutter / (1 - clutter)))
+    data = np.concatenate([pieces, decoys + rng.normal(0, 30, (len(decoys), 1, 2))])
+    angles = rng.uniform(0, 2 * np.pi, 4)
+    look, *waves = np.column_stack([np.cos(angles), np.sin(angles)])
+    phases = data @ np.transpose(waves) / rng.uniform(120, 230, 3) + rng.random(3)
+    beyond = data[..., 0].mean(axis=1, keepdims=True) > np.median(data[..., 0])
+    heights = hills_px * np.sin(2 * np.pi * phases).sum(axis=-1) + jump_px * (beyond - 0.5)
+    return data + heights[..., None] * look + rng.normal(0, 0.7, data.shape), model, truth[kept]

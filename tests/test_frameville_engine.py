@@ -8,13 +8,28 @@ from frameville_cases import PLANES, ROLES, SHAPES, T_AND_L, t_and_l_layout
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sar2map.solvers.frameville.dynamics import Schedule, State, lagrangian, parameter_gradient, settle, switch_gradient
+from sar2map.solvers.frameville.dynamics import Schedule, State, _pulls, _tensions, settle, switch_gradient
 from sar2map.solvers.frameville.models import ModelBase, offset
 from sar2map.solvers.frameville.network import ON, Network, Springs
 from sar2map.solvers.frameville.recognition import IDLE, SCHEDULE, TETHER, build, recognise
 
 RADIUS = 3.5  # an L's bottom stick is 3.2 from its main part
 TWO_PLANES = np.array([[0, 0, 0], [1, 0, 0.7], [5, 5, 0], [6, 5, 0.1], [2, 2, 1.5]])
+
+
+def lagrangian(objective, state, schedule):
+    """The L that the dynamics descend, written out with no kernel."""
+    v, springs, (rows, switches, signs, floors) = state.switches, objective.springs, objective.constraints
+    owners = np.repeat(np.arange(len(springs.terms)), np.diff(springs.starts))
+    stretches = springs.stretch + np.bincount(owners, springs.slopes * state.parameters[springs.slots])
+    costs = np.bincount(springs.terms, stretches**2, len(objective.rewards)) - objective.rewards
+    h = np.maximum(np.bincount(rows, signs * v[switches]), (floors - state.multipliers) / schedule.penalty)
+    prices = state.multipliers + schedule.penalty / 2 * h
+    return v[objective.gates].prod(axis=1) @ costs + prices @ h + schedule.binary * v @ (1 - v)
+
+
+def parameter_gradient(objective, state):
+    return -2 * _pulls(objective.springs, _tensions(objective.gates, state.switches), state.parameters)[0]
 
 
 def random_objective(rng):

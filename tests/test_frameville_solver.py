@@ -11,8 +11,6 @@ from hypothesis.extra.numpy import arrays
 
 import sar2map
 from sar2map.data import simulate
-from sar2map.solvers.frameville import solver
-from sar2map.solvers.frameville.regions import Regions
 from sar2map.solvers.frameville.solver import match_frameville
 from sar2map.solvers.hierarchy import Hierarchy
 from sar2map.solvers.problem import NULL, Problem
@@ -82,26 +80,18 @@ def test_a_scene_registers_with_frameville(tmp_path, warp_px, tolerance_px):
     assert np.median(truth.errors_px(result)) < tolerance_px
 
 
-def test_a_line_of_the_pyramid_decides_for_a_fragment_that_could_go_either_way(monkeypatch):
+def test_a_line_of_the_pyramid_decides_for_a_fragment_that_could_go_either_way():
     model = [[[0, 0], [200, 0]], [[85, 2.4], [115, 2.4]]]
     data = [[[x, 1.4 * (x == 90)], [x + 20, 1.4 * (x == 90)]] for x in range(15, 180, 25)]
     assert match_frameville(posed(data, model, 1.0)).tolist() == [0] * 7
-    monkeypatch.setattr(solver, "LINE_REWARD", 0.0)
-    assert match_frameville(posed(data, model, 1.0))[3] == 1
+    assert match_frameville(posed(data, model, 1.0), pyramid=False)[3] == 1
 
 
-def test_a_junction_decides_for_a_fragment_that_could_go_either_way(monkeypatch):
+def test_a_junction_decides_for_a_fragment_that_could_go_either_way():
     model = [[[0, 0], [0, 60]], [[0, 30], [40, 30]], [[6, 32.4], [40, 32.4]], [[-40, 60], [-10, 60]]]
     data = [model[0], [[4, 31.4], [40, 31.4]], model[3]]
     assert match_frameville(posed(data, model, 1.0)).tolist() == [0, 1, 3]
-    monkeypatch.setattr(solver, "JUNCTION_REWARD", 0.0)
-    assert match_frameville(posed(data, model, 1.0)).tolist() == [0, 2, 3]
-
-
-def test_regions_are_made_only_where_there_are_data():
-    cluster = np.random.default_rng(0).uniform(0, 300, (500, 2))
-    one, two = (Regions.over(points, 130.0).links for points in (cluster, np.concatenate([cluster, cluster + 1e6])))
-    assert sum(level.size for level in two) < 5 * sum(level.size for level in one)
+    assert match_frameville(posed(data, model, 1.0), junctions=False).tolist() == [0, 2, 3]
 
 
 SEGMENTS = arrays(

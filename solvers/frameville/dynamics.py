@@ -26,11 +26,10 @@ START_NOISE = 0.1  # the spread of a random start's potentials, times the first 
 
 @dataclass(frozen=True)
 class Schedule:
-    """How a network is annealed. A pair holds the first and the last value of a geometric ramp."""
+    """How a network is annealed."""
 
     steps: int
-    gain: tuple[float, float]
-    stiffness: tuple[float, float] = (1.0, 1.0)  # scales the gated springs: slack ones tolerate poor parameters
+    gain: tuple[float, float]  # the first and the last value of a geometric ramp
     time_step: float = math.inf  # below about 1 / penalty, the switches do not overshoot at any gain
     penalty: float = 1.0
     multiplier_rate: float = 0.0  # at most the penalty
@@ -50,15 +49,13 @@ def settle(objective: Objective, schedule: Schedule, rng: np.random.Generator | 
     state = State(np.ones(count), objective.parameters.copy(), np.zeros(len(objective.constraints.floors)))
     potentials = rng.normal(0, START_NOISE / schedule.gain[0], count) if rng else np.zeros(count)
     _activate(potentials, objective.rivals, schedule.gain[0], state.switches)
-    ramps = (np.geomspace(*ends, schedule.steps) for ends in (schedule.gain, schedule.stiffness))
-    for gain, stiffness in zip(*ramps, strict=True):
+    for gain in np.geomspace(*schedule.gain, schedule.steps):
         now = replace(schedule, binary=schedule.binary * gain / schedule.gain[1])
-        potentials -= min(schedule.time_step / gain, 1.0) * (
-            potentials + switch_gradient(objective, state, now, stiffness)
-        )
+        potentials -= min(schedule.time_step / gain, 1.0) * (potentials + switch_gradient(objective, state, now))
         _activate(potentials, objective.rivals, gain, state.switches)
-        tensions = _tensions(objective.gates, state.switches, stiffness)
-        _slacken(objective.springs, tensions, state.parameters, schedule.parameter_steps)
+        if len(state.parameters):
+            tensions = _tensions(objective.gates, state.switches)
+            _slacken(objective.springs, tensions, state.parameters, schedule.parameter_steps)
         state.multipliers[:] += schedule.multiplier_rate * _excess(objective.constraints, state, schedule.penalty)
     return state
 
@@ -69,23 +66,11 @@ def is_consistent(objective: Objective, state: State) -> bool:
     return not _excess(objective.constraints, rounded, 1.0).any()
 
 
-def lagrangian(objective: Objective, state: State, schedule: Schedule) -> float:
-    """L, with the springs at their full stiffness."""
-    v, h = state.switches, _excess(objective.constraints, state, schedule.penalty)
-    energy = v[objective.gates].prod(axis=1) @ _costs(objective.rewards, objective.springs, state.parameters, 1.0)
-    return float(energy + (state.multipliers + schedule.penalty / 2 * h) @ h + schedule.binary * v @ (1 - v))
-
-
-def switch_gradient(objective: Objective, state: State, schedule: Schedule, stiffness: float = 1.0) -> Array:
+def switch_gradient(objective: Objective, state: State, schedule: Schedule) -> Array:
     """dL/dv."""
-    costs = _costs(objective.rewards, objective.springs, state.parameters, stiffness)
+    costs = _costs(objective.rewards, objective.springs, state.parameters)
     prices = state.multipliers + schedule.penalty * _excess(objective.constraints, state, schedule.penalty)
     return _differentiate(objective.gates, costs, objective.constraints, prices, schedule.binary, state.switches)
-
-
-def parameter_gradient(objective: Objective, state: State) -> Array:
-    """dL/dF."""
-    return -2 * _pulls(objective.springs, _tensions(objective.gates, state.switches, 1.0), state.parameters)[0]
 
 
 @kernel
@@ -134,7 +119,7 @@ def _differentiate(
 
 
 @kernel
-def _costs(rewards: Array, springs: SpringMatrix, parameters: Array, stiffness: float) -> Array:
+def _costs(rewards: Array, springs: SpringMatrix, parameters: Array) -> Array:
     """H - reward, for each term."""
     starts, slots, slopes, stretches, terms = springs
     costs = np.empty(len(rewards))
@@ -144,18 +129,18 @@ def _costs(rewards: Array, springs: SpringMatrix, parameters: Array, stiffness: 
         stretch = stretches[s]
         for at in range(starts[s], starts[s + 1]):
             stretch += slopes[at] * parameters[slots[at]]
-        costs[terms[s]] += stiffness * stretch * stretch
+        costs[terms[s]] += stretch * stretch
     return costs
 
 
 @kernel
-def _tensions(gates: Array, v: Array, stiffness: float) -> Array:
+def _tensions(gates: Array, v: Array) -> Array:
     """What each term's springs are multiplied by."""
     tensions = np.ones(len(gates))
     for t in range(len(gates)):
         if gates[t, 0] != ON:
             gate = v[gates[t, 0]] * v[gates[t, 1]]
-            tensions[t] = stiffness * gate if gate > SHUT else 0.0
+            tensions[t] = gate if gate > SHUT else 0.0
     return tensions
 
 
