@@ -2,15 +2,19 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
+from frameville_cases import displaced_view
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import sar2map
 from sar2map.data import simulate
+from sar2map.solvers.frameville import matches, placements
+from sar2map.solvers.frameville.frames import FRAGMENT, JUNCTION, LINE, group
 from sar2map.solvers.frameville.solver import match_frameville
 from sar2map.solvers.hierarchy import Hierarchy
 from sar2map.solvers.problem import NULL, Problem
@@ -92,6 +96,57 @@ def test_a_junction_decides_for_a_fragment_that_could_go_either_way():
     data = [model[0], [[4, 31.4], [40, 31.4]], model[3]]
     assert match_frameville(posed(data, model, 1.0)).tolist() == [0, 1, 3]
     assert match_frameville(posed(data, model, 1.0), junctions=False).tolist() == [0, 2, 3]
+
+
+def mislabelled(lines, view, **switches):
+    views = [displaced_view(lines, seed, **view) for seed in range(6)]
+    labels = [match_frameville(posed(data, model, 20.0), **switches)[: len(truth)] for data, model, truth in views]
+    return np.mean(np.concatenate(labels) != np.concatenate([truth for _, _, truth in views]))
+
+
+ROUGH, SEAM = {"hills_px": 4.0}, {"hills_px": 1.0, "jump_px": 18.0}
+
+
+def likeliest_only(*args):
+    found = placements.place(*args)
+    return found.take(np.lexsort((-found.log_shares, found.owners))[np.diff(found.owners, prepend=-1) > 0])
+
+
+@pytest.mark.parametrize("view", [ROUGH, SEAM], ids=["rough", "seam"])
+@pytest.mark.parametrize(("name", "off"), [("AGREEMENT", 0.0), ("place", likeliest_only)])
+def test_rivals_and_neighbours_follow_what_no_smooth_field_can(lines, monkeypatch, view, name, off):
+    whole = mislabelled(lines, view)
+    assert whole < 0.02
+    monkeypatch.setattr(matches, name, off)
+    assert mislabelled(lines, view) > 2 * whole
+
+
+def test_wholes_are_grouped_first_and_tied_to_their_parts_by_the_maps_own_links():
+    model = [[[0, 0], [100, 0]], [[0, 0], [0, 40]], [[0, 6], [100, 6]]]
+    data = [[[2, 1], [40, 1]], [[45, 1], [90, 1]], [[1, 3], [1, 40]]]
+    frames, kinds, is_in_line, rectangles = group(posed(data, model, 8.0), pyramid=True, junctions=True)
+    assert kinds.tolist() == [FRAGMENT, FRAGMENT, FRAGMENT, LINE, JUNCTION]
+    assert is_in_line.tolist() == [True, True, False, False, False]
+    owners, corners = frames.owners(), Hierarchy(np.array(model, float)).corners.lines.tolist()
+    found = {(*owners[pair].tolist(), *frames.models[pair].tolist()) for pair in rectangles}
+    of_line = {(3, part, line, line) for part in (0, 1) for line in (0, 2)}
+    arms = [(3, [0, 1], 0), (2, [0, 1], 1), (3, [1, 2], 2), (2, [1, 2], 1)]
+    assert found == of_line | {(4, part, corners.index(corner), line) for part, corner, line in arms}
+
+
+def test_a_known_look_direction_decides_which_way_the_lines_have_moved():
+    model = [[[x, y], [x + 8, y + 8]] for x in range(0, 200, 40) for y in range(0, 200, 40)]
+    model = np.array(model, float)
+    problem = posed(model, np.concatenate([model + np.array([12, 0]), model - np.array([0, 12])]), 16.0)
+    for look, first in (([1.0, 0.0], 0), ([0.0, 1.0], len(model))):
+        labels = match_frameville(replace(problem, look=np.array(look)))
+        assert labels.tolist() == list(range(first, first + len(model)))
+
+
+def test_a_line_that_the_map_holds_three_times_is_still_matched(lines):
+    data, model, truth = displaced_view(lines, 0, hills_px=0.0)
+    labels = match_frameville(posed(data, np.tile(model, (3, 1, 1)), 8.0))[: len(truth)]
+    assert np.mean((labels != NULL) & (labels % len(model) == truth)) > 0.97
 
 
 SEGMENTS = arrays(

@@ -24,7 +24,6 @@ JUNCTION_NOISE = 1.5  # where two lines meet is less certain than either's ends,
 MOST_JUNCTIONS = 8  # a junction that could be more of the map's than this says nothing
 JUNCTION_PX = 8.0  # the junctions within a square this wide are one crossing, seen through several pairs of its arms
 LEVELS = 2  # of the pyramid; relief bends a line of more than four fragments too much to match it whole
-BEND = 0.6  # a misfit in heading or length counts this much, since rough relief turns and stretches a line
 
 
 class Frames(NamedTuple):
@@ -132,5 +131,5 @@ def _fit_lines(
         moves[k, 0], moves[k, 1] = slide * vx + across * vy, slide * vy - across * vx
         spreads[k, 0, 0], spreads[k, 0, 1] = -noise_px * vy, noise_px * vx
         spreads[k, 1, 0], spreads[k, 1, 1] = play * vx, play * vy
-        costs[k] = BEND * (twist + min(slack, 0.0) ** 2 / overhang_variance)
+        costs[k] = twist + min(slack, 0.0) ** 2 / overhang_variance
     return moves, spreads, costs

@@ -9,7 +9,6 @@ The placements of a frame are ISA siblings: each specialises "lies on the map", 
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +28,7 @@ SCHEDULE = Schedule(steps=12, gain=(0.3, 2.0))  # rivals share a frame until the
 class Stage(NamedTuple):
     neighbours: int  # that each frame hears
     slope: float  # how fast the displacement may change between them
+    rigidity: float  # how much a misfit in heading or length counts, since slopes turn and stretch a line
     reward: float  # of any match, against none
 
 
@@ -44,7 +44,7 @@ class Matches(NamedTuple):
 def settle_matches(grouping: Grouping, chosen: Array, heard: Array, expected: Expectation, stage: Stage) -> Matches:
     """Match the `chosen` frames. Those that are `heard` by their neighbours must be among them."""
     frames, network = grouping.frames, Network()
-    placements = place(frames, chosen, expected)
+    placements = place(frames._replace(costs=stage.rigidity * frames.costs), chosen, expected)
     owners, neurons = placements.owners, np.full(len(frames.models), ON)
     neurons[placements.matches] = switches = network.switches(owners)
     network.terms([switches], placements.log_shares + stage.reward * heard[owners])
@@ -53,8 +53,7 @@ def settle_matches(grouping: Grouping, chosen: Array, heard: Array, expected: Ex
     network.terms(list(rectangles[(rectangles != ON).all(axis=1)].T), RECTANGLE)
 
     voters = placements.take(heard[owners])
-    deviation_px = math.sqrt(np.linalg.eigvalsh(expected.covariance)[-1])
-    pairs, logs = agreements(frames.points, voters, stage.neighbours, stage.slope / deviation_px)
+    pairs, logs = agreements(frames.points, voters, stage.neighbours, stage.slope / expected.deviation_px)
     if len(pairs):
         says = np.log1p(frames.weights[voters.owners] / FAINT_WEIGHT)
         says, (one, other) = np.sqrt(says / max(says.mean(), 1e-9)), pairs.T

@@ -31,6 +31,11 @@ class Expectation(NamedTuple):
     moves: Callable[[Array], Array]  # its mean at some points
     covariance: Array  # (2, 2)
 
+    @property
+    def deviation_px(self) -> float:
+        """Along its longer axis."""
+        return math.sqrt(np.linalg.eigvalsh(self.covariance)[-1])
+
 
 class Placements(NamedTuple):
     matches: Array  # (k,) rising indices of the frames' matches

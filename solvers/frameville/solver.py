@@ -17,9 +17,9 @@ from sar2map.solvers.frameville.matches import Stage, settle_matches
 from sar2map.solvers.problem import NULL, Problem
 from sar2map.solvers.segments import normals
 
-TOPS = Stage(neighbours=16, slope=0.08, reward=0.0)  # a wide view, which need not follow every slope
-ROUGH = Stage(neighbours=12, slope=0.12, reward=0.5)  # a match that no neighbour backs is probably chance
-FLAT = ROUGH._replace(reward=2.0)  # on a plane a lone fragment matches, out to three deviations
+TOPS = Stage(neighbours=16, slope=0.08, rigidity=0.6, reward=0.0)  # a wide view, which need not follow every slope
+ROUGH = Stage(neighbours=12, slope=0.12, rigidity=0.6, reward=0.5)  # a match that no neighbour backs is chance
+FLAT = ROUGH._replace(rigidity=1.0, reward=2.0)  # on a plane a lone fragment matches, out to three deviations
 MATCH_PX = 3.0  # the deviation of a first match with the usual support, since some are clutter's
 REGION = 64  # fragments; fewer may all be clutter where the map fits
 OVERLAP = 8  # the regions that a fragment is in, on average, so that one is centred near it
