@@ -45,7 +45,7 @@ def settle_matches(grouping: Grouping, chosen: Array, heard: Array, expected: Ex
     """Match the `chosen` frames. Those that are `heard` by their neighbours must be among them."""
     frames, network = grouping.frames, Network()
     placements = place(frames._replace(costs=stage.rigidity * frames.costs), chosen, expected)
-    owners, neurons = placements.owners, np.full(len(frames.models), ON)
+    owners, neurons = placements.owners, np.full(len(frames.models), ON)  # ON marks a match with no neuron
     neurons[placements.matches] = switches = network.switches(owners)
     network.terms([switches], placements.log_shares + stage.reward * heard[owners])
 
