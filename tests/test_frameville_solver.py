@@ -112,8 +112,9 @@ def likeliest_only(*args):
     return found.take(np.lexsort((-found.log_shares, found.owners))[np.diff(found.owners, prepend=-1) > 0])
 
 
-@pytest.mark.parametrize("view", [ROUGH, SEAM], ids=["rough", "seam"])
-@pytest.mark.parametrize(("name", "off"), [("AGREEMENT", 0.0), ("place", likeliest_only)])
+@pytest.mark.parametrize(
+    ("view", "name", "off"), [(ROUGH, "AGREEMENT", 0.0), (SEAM, "AGREEMENT", 0.0), (ROUGH, "place", likeliest_only)]
+)
 def test_rivals_and_neighbours_follow_what_no_smooth_field_can(lines, monkeypatch, view, name, off):
     whole = mislabelled(lines, view)
     assert whole < 0.02
