@@ -14,7 +14,6 @@ from sar2map.solvers.likelihood import profiles_across
 from sar2map.solvers.problem import Problem
 from sar2map.solvers.segments import midpoints, normals
 
-REACH = 2.0  # the problem's reach, in deviations of a displacement that is not yet known
 FIELD_NOISE = 1.2  # how far even a right field strays from the truth, in deviations of the noise
 START_PX = 2.0  # how far the pose, or a field through the first matches, may be out where it fits at all
 PROFILE_PX = 8  # a fragment's likelihood is read this far to each side
@@ -24,11 +23,12 @@ STEP_SHARE = 0.25  # of the reach: a relief this large that explains less than a
 
 
 def anywhere(problem: Problem) -> Expectation:
-    return Expectation(np.zeros_like, _covariance(problem, problem.reach_px / REACH * np.eye(2)))
+    """A deviation of the whole reach is nearly flat within it, so on a grid the nearest line is not favoured."""
+    return Expectation(np.zeros_like, _covariance(problem, problem.reach_px * np.eye(2)))
 
 
 def along(problem: Problem, look: Array) -> Expectation:
-    return Expectation(np.zeros_like, _covariance(problem, problem.reach_px / REACH * look[None]))
+    return Expectation(np.zeros_like, _covariance(problem, problem.reach_px * look[None]))
 
 
 def about_field(problem: Problem, matched: Sites) -> tuple[Expectation, bool]:
@@ -49,7 +49,7 @@ def about_field(problem: Problem, matched: Sites) -> tuple[Expectation, bool]:
     size_px = np.linalg.norm(axes[0])
     if plane.log_evidence > curved.log_evidence and size_px < STEP_SHARE * problem.reach_px:
         return Expectation(plane.posterior.moves, _covariance(problem, axes[:0])), True
-    axes = np.array([problem.reach_px / REACH * axes[0] / size_px, axes[1]])
+    axes = np.array([problem.reach_px * axes[0] / size_px, axes[1]])
     return Expectation(curved.posterior.moves, _covariance(problem, axes)), False
 
 
