@@ -77,9 +77,8 @@ def _settle(
 ) -> Fit | None:
     for _ in range(MOST_ROUNDS):
         earlier = best if best and best.best.posterior.relief else None
-        fit = fit_matches(
-            overlay, match_lines(overlay, start, solver, earlier and earlier.look), start, trend, earlier, least
-        )
+        labelling = match_lines(overlay, start, solver, earlier.look if earlier else None)
+        fit = fit_matches(overlay, labelling, start, trend, earlier, least)
         if fit is None or (best and fit.score < best.score + 1):
             return max(filter(None, (best, fit)), key=lambda each: each.score, default=None)
         points = fit.best.clues.points

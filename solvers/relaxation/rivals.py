@@ -17,11 +17,9 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from sar2map.solvers.compute import Array, kernel
-from sar2map.solvers.field.propagation import Clues, Estimate, Noise, propagate
-from sar2map.solvers.field.relief import TIERS, Relief
-from sar2map.solvers.field.trend import Trend
 from sar2map.solvers.graph import Lists, delaunay
-from sar2map.solvers.likelihood import profiles_across, summed_evidence
+from sar2map.solvers.likelihood import summed_evidence
+from sar2map.solvers.line_field import fit_field, priors
 from sar2map.solvers.problem import Problem
 from sar2map.solvers.relaxation.beliefs import pass_beliefs
 from sar2map.solvers.relaxation.corners import corner_votes
@@ -39,9 +37,6 @@ class Pass(NamedTuple):
 COARSE, FINE = Pass(45.0, 0.08, 1.5), Pass(20.0, 0.2, 2.5)
 MOST_STEPS = 8  # displacements that the coarse pass tries on each side of zero
 UNMAPPED = 0.05  # the probability that a group shows none of the map, whatever its lines suggest
-PROFILE_PX = 8
-LINE_NOISE = Noise(shown=0.8, scatter_px=0.5)
-ROUNDS = 6  # enough to learn the look direction
 MODES = 3  # the rivals that are kept
 ROUGH_NOISE = 1.8  # over relief a line strays from its group, which widens its noise by this factor
 DISSENT = 0.1  # a plane will do unless more than this share of the groups is sure of something else
@@ -75,16 +70,9 @@ class RivalFinder:
         if problem.look is not None:
             return self._along(problem.look, np.zeros_like)
         points = midpoints(lines)
-        trend = Trend(np.append(points.min(axis=0), points.max(axis=0)))
-        means, spreads = self._roughly()
-        plane = self._fit(lines, np.full(len(lines), 2.0**2), trend, None)
-        reliefs = (Relief.over(trend.box, tier, problem.reach_px / 3 * np.eye(2)) for tier in TIERS[1::-1])
-        relief = next((each for each in reliefs if each.is_affordable), None)
-        relief = relief or Relief.over(
-            trend.box, TIERS[0]._replace(spacing_px=trend.half_px / 16), problem.reach_px / 3 * np.eye(2)
-        )
-        across = normals(lines)
-        curved = self._fit(lines + means[:, None], np.einsum("ni,nij,nj->n", across, spreads, across), trend, relief)
+        (trend, relief), (means, spreads), across = priors(problem), self._roughly(), normals(lines)
+        plane = fit_field(problem, np.zeros_like(points), np.full(len(lines), 2.0**2), trend, None)
+        curved = fit_field(problem, means, np.einsum("ni,nij,nj->n", across, spreads, across), trend, relief)
         gaps = means - plane.posterior.moves(points)
         dissent = np.einsum("ni,nij,nj->n", gaps, np.linalg.inv(spreads), gaps) > 4.0**2
         if plane.log_evidence > curved.log_evidence and dissent.mean() < DISSENT:
@@ -137,15 +125,6 @@ class RivalFinder:
         gaps_px = np.linalg.norm(anchors[edges.items] - anchors[edges.owners()], axis=1)
         deviations = how.slope * (gaps_px + how.side_px / 4) / step_px
         return anchors, groups, pass_beliefs(anchors, edges, ratios.reshape(-1, *grid.shape[:2]), deviations)
-
-    def _fit(self, placed: Array, variances: Array, trend: Trend, relief: Relief | None) -> Estimate:
-        """Fit the field to the lines near where they are `placed`, give or take `variances` across each."""
-        points, across = midpoints(self.problem.data.lines), normals(placed)
-        centres = ((midpoints(placed) - points) * across).sum(axis=1)
-        clues = Clues(
-            points, across, centres, profiles_across(self.problem, placed, across, PROFILE_PX), np.ones(len(points))
-        )
-        return propagate(clues, trend, relief, centres, variances, LINE_NOISE, ROUNDS)
 
 
 @kernel

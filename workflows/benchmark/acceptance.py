@@ -17,6 +17,7 @@ from sar2map.workflows.benchmark.harness import Setup, launch, table
 PEER = "peers:arosics"
 OUTCOMES = ("right", "loose", "refused", "wrong", "crashed")
 KINDS = ("asis", "shift", "affine", "warp", "lost", "foreign")
+ABLATIONS = ("relaxation", "without_corners", "without_graph", "nearest_line", "frameville", "without_pyramid")
 
 
 def acceptance(setup: Setup) -> None:
@@ -27,7 +28,6 @@ def acceptance(setup: Setup) -> None:
     entrants = {
         "relaxation": (KINDS, []),
         "frameville": (KINDS, ["--option", "solver=frameville"]),
-        "nearest": (("warp",), ["--option", "solver=nearest"]),
         **({"AROSICS": (KINDS, ["--registrar", PEER])} if setup.peer_python else {}),
     }
 
@@ -45,6 +45,20 @@ def acceptance(setup: Setup) -> None:
 
     header = ["Registrar", "Trial", *map(str.capitalize, OUTCOMES), "Median error, px", "Median seconds"]
     table("Misplaced scenes of the acceptance set, in process", header, rows())
+
+
+def ablation(setup: Setup) -> None:
+    """What each part of a solver earns on warped real scenes. Needs --acceptance."""
+    if setup.acceptance is None:
+        print("\nThe ablation on real scenes is left out: it needs --acceptance.")
+        return
+
+    def row(name: str) -> list[Any]:
+        trials = _score(setup, ("warp",), ["--registrar", f"{__package__}.ablation:{name}"])
+        return [name, *(int((trials.outcome == outcome).sum()) for outcome in OUTCOMES), trials.error_px.median()]
+
+    header = ["Registrar", *map(str.capitalize, OUTCOMES), "Median error, px"]
+    table("Warped scenes of the acceptance set, with parts left out", header, map(row, ABLATIONS))
 
 
 def peer_environment(setup: Setup) -> dict[str, str]:
