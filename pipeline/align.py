@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 from scipy import ndimage
 
-from sar2map.pipeline.fit.fit import PLAINLY_FLAT, Fit, fit_matches
+from sar2map.pipeline.fit.fit import Fit, fit_matches
 from sar2map.pipeline.fit.hypothesis import closest
-from sar2map.pipeline.judge.survey import Survey
+from sar2map.pipeline.judge.survey import FAINT_SCORE, Survey
 from sar2map.pipeline.match.lines import match_lines
 from sar2map.pipeline.match.overlay import Overlay
 from sar2map.pipeline.transform import Transform
@@ -19,7 +19,7 @@ from sar2map.solvers.segments import midpoints
 
 MOST_ROUNDS = 6
 SETTLED_PX = 3.0  # after a round that moves the map by less, another would find the same matches
-STEADY = 0.35  # a bend is steady if a polynomial leaves less than this share of what a plane does
+STEADY = 0.75  # a bend is steady if a polynomial leaves less than this share of what a plane does
 MOST_HEALINGS = 2
 WORTH_HEALING = 40.0  # with a lower score the sound parts are too faint to guide the others
 SORE_SHARES = (0.02, 0.5)  # of the map: less is not worth healing, and more leaves too little to heal it from
@@ -30,7 +30,11 @@ def align(overlay: Overlay, start: Transform, trend: Trend, solver: Solver, to_b
     """None if the solver matches too few lines. A pose that falls far short of the score `to_beat` is not pursued."""
     found = _settle(overlay, start, trend, solver, WORTH_PURSUING * to_beat)
     bent = _steady_bend(found) if found and found.score >= to_beat else None
-    if found and bent and (again := _settle(overlay, bent, trend, solver, WORTH_PURSUING * found.score)):
+    if (
+        found
+        and bent
+        and (again := _settle(overlay, bent, replace(trend, model="polynomial"), solver, WORTH_PURSUING * found.score))
+    ):
         found = max(found, again, key=lambda each: each.score)
     for _ in range(MOST_HEALINGS):
         healed = _healed(found, solver) if found and found.score >= max(to_beat, WORTH_HEALING) else None
@@ -61,7 +65,9 @@ def _steady_bend(fit: Fit) -> Transform | None:
     """Slant range bends a scene steadily, and can carry its rim out of reach. The rest then foretells where that is."""
     best = fit.best
     points = best.clues.points[best.estimate.support > 0][::4]
-    if not best.posterior.relief or fit.score < PLAINLY_FLAT or fit.transform.seams:
+    if not best.posterior.relief or fit.score < FAINT_SCORE or fit.transform.seams:
+        return None
+    if not Survey.of(fit.overlay, best).flanks:
         return None
     moves = fit.transform(points) - points
     bent, plane = (

@@ -12,7 +12,7 @@ from scipy import ndimage
 from sar2map.pipeline.examine.layers import without_layers_apart
 from sar2map.pipeline.examine.seams import Suspect, with_seams
 from sar2map.pipeline.examine.seek import FOUND, STRAY_PX, seek, widened
-from sar2map.pipeline.fit.fit import Fit
+from sar2map.pipeline.fit.fit import CAUTION, Fit
 from sar2map.pipeline.judge.survey import Survey
 from sar2map.pipeline.read.maps import Maps
 from sar2map.solvers.compute import Array
@@ -49,7 +49,7 @@ def examine(fit: Fit, maps: Maps, solver: Solver) -> Examination:
     proven = [
         Stray(cells, each.jump)
         for each in suspects
-        if each.score > fit.score + STRAY_ODDS
+        if each.score > (1 + CAUTION) * fit.score + STRAY_ODDS
         if survey.share_of_map(cells := each.seam.beyond(survey.centres)) > SMALL_PART or each.is_alone
     ]
     strays = [

@@ -120,19 +120,19 @@ def transform_of(posterior: Posterior) -> Transform:
     seams = tuple(seam._replace(jump=terms[6 + 2 * k : 8 + 2 * k]) for k, seam in enumerate(trend.seams))
     plane = Transform(MODELS_BY_TERMS[np.count_nonzero(terms[:6]) // 2], trend.matrix(terms), None, seams)
     if trend.model == "polynomial":
-        lattice = Warp.over(trend.box, 2 * trend.half_px / POLYNOMIAL_STEPS, margin=4)
+        lattice = posterior.warp or Warp.over(trend.box, 2 * trend.half_px / POLYNOMIAL_STEPS, margin=4)
         nodes = lattice.nodes.reshape(-1, 2)
-        bends = (posterior.at(nodes)[0] + nodes - plane(nodes)).reshape(lattice.coefficients.shape)
-        return with_warp(plane, lattice.through(bends), "polynomial")
+        bends = (posterior.moves(nodes) + nodes - plane(nodes)).reshape(lattice.coefficients.shape)
+        return with_warp(plane, lattice.through(bends))
     return with_warp(plane, posterior.warp) if posterior.warp else plane
 
 
 MODELS_BY_TERMS = ("shift", "shift", "similarity", "affine")
 
 
-def with_warp(plane: Transform, warp: Warp, model: str = "spline") -> Transform:
+def with_warp(plane: Transform, warp: Warp) -> Transform:
     warp = warp.unfolded(plane.matrix[:, :2])
-    return replace(plane, model=model, warp=replace(warp, coefficients=warp.coefficients.round(DECIMALS_PX) + 0.0))
+    return replace(plane, model="spline", warp=replace(warp, coefficients=warp.coefficients.round(DECIMALS_PX) + 0.0))
 
 
 def average(transforms: Sequence[Transform], weights: Array) -> Transform:

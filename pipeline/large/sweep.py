@@ -43,7 +43,7 @@ def sweep(scene: Scene, maps: Maps, first: Examination, solver: Solver) -> Findi
     density = _density(maps, findings, size, side_px / SPOTS)
     queue = _spread_out(density, findings, size, side_px, scale.looks)
     examiner = Examiner(scene, maps, solver, scale, overlay, first.fit.best, list(first.layers_apart))
-    trend = replace(first.fit.best.posterior.trend, box=np.array([0.0, 0.0, *size]), seams=())
+    trend = replace(first.fit.best.posterior.trend, box=np.array([0.0, 0.0, *size]), model="auto", seams=())
     is_rough = bool(relief and relief.is_rough)
     known, guess, blocks = _first_anchors(findings), replace(findings.transform, warp=None, seams=()), list[Block]()
 
