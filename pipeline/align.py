@@ -9,6 +9,7 @@ from scipy import ndimage
 
 from sar2map.pipeline.fit.fit import Fit, fit_matches
 from sar2map.pipeline.fit.hypothesis import closest
+from sar2map.pipeline.fit.regrow import regrown
 from sar2map.pipeline.judge.survey import FAINT_SCORE, Survey
 from sar2map.pipeline.match.lines import match_lines
 from sar2map.pipeline.match.overlay import Overlay
@@ -41,6 +42,13 @@ def align(overlay: Overlay, start: Transform, trend: Trend, solver: Solver, to_b
         if healed is None:
             break
         found = healed
+    if found and found.score >= max(to_beat, FAINT_SCORE) and found.best.is_pliable and (grown := regrown(found)):
+        found = Fit(
+            overlay,
+            match_lines(overlay, grown.transform, solver),
+            [found.hypotheses[0], grown][not grown.posterior.relief :],
+        )
+        found = _settle(overlay, grown.transform, trend, solver, 0.0, found)
     return found
 
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
 
 from sar2map.pipeline.align import align
+from sar2map.pipeline.examine.echo import loudest
 from sar2map.pipeline.examine.examination import Examination, examine
 from sar2map.pipeline.extract import View
 from sar2map.pipeline.fit.fit import Fit
@@ -38,6 +39,7 @@ class Contest:
     examination: Examination | None = None
     strongest_pose: float = 0.0  # its score
     breadth: float = 0.0  # the log odds that chance gains from a very wide search
+    echo: float = 0.0  # the share of its evidence that the best has at another shift
 
     @cached_property
     def rival(self) -> float:
@@ -46,7 +48,13 @@ class Contest:
         best, looks = self.examination.fit, self.view.looks
         gaps = (gaps_px(best, fit.transform.scaled(looks), fit.overlay.georeferencing) for fit in self.fits[1:])
         apart = [np.percentile(each, 25) > SAME_PLACE_PX for each in gaps]
-        return max([0.0, *(fit.merit for fit, is_apart in zip(self.fits[1:], apart, strict=True) if is_apart)])
+        return max(
+            [
+                0.0,
+                self.echo * self.fits[0].merit,
+                *(fit.merit for fit, is_apart in zip(self.fits[1:], apart, strict=True) if is_apart),
+            ]
+        )
 
 
 def contend(contest: Contest, candidates: Sequence[Candidate], maps: Maps, is_placed: bool, solver: Solver) -> Contest:
@@ -93,8 +101,14 @@ def contend(contest: Contest, candidates: Sequence[Candidate], maps: Maps, is_pl
         fits += filter(None, parallel_map(partial(run, to_beat), hopeful[:LONG_SHOTS]))
     fits.sort(key=lambda fit: -fit.merit)
     is_settled = not fits or (contest.fits and fits[0] is contest.fits[0])
-    examination = contest.examination if is_settled else examine(fits[0], maps, solver)
-    return Contest(view, fits, examination, strongest, max([contest.breadth, *(each.breadth for each in candidates)]))
+    breadth = max([contest.breadth, *(each.breadth for each in candidates)])
+    if is_settled:
+        return replace(contest, fits=fits, strongest_pose=strongest, breadth=breadth)
+    best, echo = fits[0], 0.0
+    if best.score > FAINT_SCORE and (len(fits) > 1 or best.transform.model != "shift"):  # else the vote has said it all
+        best, echo = loudest(best, maps, solver)
+    fits = list(dict.fromkeys([best, *fits]))
+    return Contest(view, fits, examine(best, maps, solver), strongest, breadth, echo)
 
 
 def _bend_px(fit: Fit) -> float:

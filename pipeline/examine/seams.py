@@ -50,18 +50,20 @@ class Suspect(NamedTuple):
 def with_seams(fit: Fit, maps: Maps, solver: Solver) -> tuple[Fit, list[Cuts], list[Suspect]]:
     """The fit with each seam that explains the image better, how well their lines are known, and those left open."""
     followed: list[Cuts] = []
-    while True:
+    for attempts_left in range(MOST_SEAMS + 1, -1, -1):
         left_open = []
         for base in _bases(fit):
             if (suspect := _suspect(fit, base, maps)) is None:
                 continue
-            if len(followed) < MOST_SEAMS and (pieced := _pieced(fit, base, suspect, solver)):
-                fit, followed = pieced, [*followed, suspect.cuts]
+            if attempts_left and len(followed) < MOST_SEAMS and (pieced := _pieced(fit, base, suspect, solver)):
+                fit = _without_needless_seam(pieced, solver)
+                followed += [suspect.cuts] * (fit is pieced)
                 break
             if base is fit.best or suspect.score > fit.score:
                 left_open.append(suspect)
         else:
-            return fit, followed, left_open
+            break
+    return fit, followed, left_open
 
 
 def _bases(fit: Fit) -> list[Hypothesis]:
@@ -93,6 +95,17 @@ def _pieced(fit: Fit, base: Hypothesis, suspect: Suspect, solver: Solver) -> Fit
     # Layover or a hillside can make a small step.
     could_be_ground = np.linalg.norm(pieced.transform.seams[-1].jump) < STRAY_PX or pieced.best.posterior.relief
     return pieced if pieced.score > fit.score + max(SEAM_GAIN * fit.score, FOUND if could_be_ground else 0) else None
+
+
+def _without_needless_seam(pieced: Fit, solver: Solver) -> Fit:
+    """On a regular grid the whole scene may have lain a field away, and the seam have put most of it right."""
+    *others, seam = pieced.transform.seams
+    if seam.beyond(pieced.best.clues.points).mean() < 0.5:
+        return pieced
+    start = replace(pieced.transform, seams=tuple(others)).shifted(seam.jump)
+    trend = replace(pieced.best.posterior.trend, seams=tuple(others))
+    whole = align(pieced.overlay, start, trend, solver)
+    return whole if whole and pieced.score < (1 + SEAM_GAIN) * whole.score else pieced
 
 
 def _suspect(fit: Fit, base: Hypothesis, maps: Maps) -> Suspect | None:

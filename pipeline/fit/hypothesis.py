@@ -17,7 +17,7 @@ from sar2map.solvers.field.propagation import Clues, Estimate, Noise, propagate
 from sar2map.solvers.field.relief import Relief
 from sar2map.solvers.field.spline import Warp
 from sar2map.solvers.field.trend import Trend
-from sar2map.solvers.segments import normals
+from sar2map.solvers.segments import midpoints, normals
 
 USUAL_NOISE = Noise(shown=0.7, scatter_px=0.7)  # until it is learnt
 RELIEF_ODDS = -3.0  # log prior: most scenes are flat, and a relief's size and direction are fitted
@@ -93,9 +93,15 @@ def try_on_image(
     trend: Trend,
     relief: Relief | None = None,
     known: Posterior | None = None,
+    circle: tuple[Array, float] | None = None,
 ) -> Hypothesis:
-    """Fit the image's response near `start`, which is good to `slack_px` beyond what `known` leaves uncertain."""
+    """Fit the image's response near `start`, which is good to `slack_px` beyond what `known` leaves uncertain.
+
+    A `circle`, as its centre and radius, limits the fit to that part of the view.
+    """
     pieces = overlay.pieces(start)
+    if circle:
+        pieces = pieces.take(np.linalg.norm(midpoints(pieces.in_scene) - circle[0], axis=1) < circle[1])
     clues = image_clues(overlay, pieces)
     variances = slack_px**2 + (known.along(clues.points, clues.normals)[1] if known else np.zeros(len(clues.points)))
     estimate = propagate(clues, trend, relief, clues.centres, variances, USUAL_NOISE)

@@ -19,7 +19,9 @@ LEAST_EVIDENCE, LEAST_LEAD, LEAST_REMAINDER = 12.0, 10.0, 4.0
 NEAR_CREDIT = 6.0  # is taken off each for a plane near the georeferencing, where chance has few lines to choose from
 NEAR_PX = (40.0, 80.0)  # it fades between these distances
 ROUGH_LEAD = 30.0  # where only a rough relief fits, as that can bend one grid on to another
-LEAD_SHARE = 0.15  # on a regular grid many placements score high, and the lead must grow with them
+# On a regular grid many placements score high, so the lead must grow with them: the more for a relief, which may have
+# slipped by a field, and more again for a steep one.
+LEAD_SHARES = (0.15, 0.25, 0.6)
 BEYOND_DOUBT = 30.0  # with more than this, and no rival near, a wider search would find nothing better
 FAR_AHEAD = 0.6  # that lead, as a share of the evidence
 WHOLE = (0.4, 0.95)  # and the share of the map that must be confirmed, by a plane and by a relief
@@ -37,8 +39,10 @@ def check_place(contest: Contest | None) -> list[Check]:
     meaning = "Log odds that the map is of this place, against chance"
     if contest is None or contest.examination is None:
         return [_at_least("evidence", meaning, 0.0, LEAST_EVIDENCE)]
-    best, entered = contest.examination.fit.best, contest.fits[0].merit  # rivals are given no seams, so nor is it
+    best = contest.examination.fit.best
+    entered = max(contest.fits[0].merit, -math.inf if best.transform.seams else best.merit)  # rivals are given no seams
     credit, flat = _credit(best) - contest.breadth, contest.examination.fit.hypotheses[0]
+    is_steep = bool(best.posterior.relief and best.posterior.relief.is_steep and best.score > FAINT_SCORE)
     is_bent = best.is_rough and best.is_pliable and flat.score < LEAST_EVIDENCE
     return [
         _at_least("evidence", meaning, best.score, LEAST_EVIDENCE - credit),
@@ -46,7 +50,10 @@ def check_place(contest: Contest | None) -> list[Check]:
             "rival",
             "Lead over the best other placement, in the same units",
             entered - contest.rival,
-            max(ROUGH_LEAD if is_bent else LEAST_LEAD - max(credit, 0.0), LEAD_SHARE * entered),
+            max(
+                ROUGH_LEAD if is_bent else LEAST_LEAD - max(credit, 0.0),
+                LEAD_SHARES[best.is_pliable + is_steep] * entered,
+            ),
         ),
         _at_least(
             "variety",

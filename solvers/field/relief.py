@@ -28,6 +28,7 @@ class Tier(NamedTuple):
 TIERS = (Tier(128, 3, 1.0, 0.02), Tier(64, 3, 0.7, 0.03), Tier(32, 2, 0.35, 0.1), Tier(16, 2, 0.25, 0.07))
 LEAST_PX = 1.0  # a smaller relief cannot be told from the map's own faults
 ONE_AXIS = 0.25  # a second axis that is under this share of the first, and small in itself, is dropped
+STEEP = 0.1  # a usual slope at which a relief can carry one line on to the next
 MOST_WORK = 8e8  # unknowns times the band's width squared, for one solution
 
 
@@ -55,6 +56,10 @@ class Relief:
     @property
     def is_rough(self) -> bool:
         return self.tier.order == 2
+
+    @property
+    def is_steep(self) -> bool:
+        return bool(np.linalg.norm(self.axes[0]) * self.tier.kappa / self.tier.spacing_px > STEEP)
 
     @property
     def is_least(self) -> bool:

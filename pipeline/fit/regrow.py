@@ -1,0 +1,48 @@
+"""On a regular grid a relief can slip by a field's width, and still fit well on both sides of the slip.
+
+A plane or a smooth relief that is grown outward from the clearest place, a ring at a time, has no chance to slip.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import ndimage
+
+from sar2map.pipeline.fit.fit import CAUTION, USUAL_RELIEF_PX, Fit
+from sar2map.pipeline.fit.hypothesis import Hypothesis, try_on_image
+from sar2map.pipeline.judge.survey import CELL_PX, Survey
+from sar2map.solvers.compute import Array
+from sar2map.solvers.field.relief import TIERS, Relief
+
+RING_PX = 48.0  # a smooth relief is foretold this far to well within a field's width
+SLACK_PX = 1.0
+SEEDS = 5
+KEEPING_UP = 0.9  # of the fit's own support in the same circle; with less, the ground is really rough
+
+
+def regrown(fit: Fit) -> Hypothesis | None:
+    """None unless it explains the image better than the fit does. The clearest place may itself lie on a slip."""
+    relief = fit.best.posterior.relief
+    if relief is None or not (relief.is_rough or relief.is_steep):
+        return None
+    survey = Survey.of(fit.overlay, fit.best)
+    clarity = ndimage.gaussian_filter(survey.gains, RING_PX / CELL_PX, mode="constant")
+    smooth = Relief.over(fit.best.posterior.trend.box, TIERS[1], USUAL_RELIEF_PX * np.eye(2))
+    for _ in range(SEEDS):
+        centre = survey.centres.reshape(-1, 2)[clarity.argmax()]
+        if grown := _grown_from(centre, fit, None) or (smooth.is_affordable and _grown_from(centre, fit, smooth)):
+            return grown
+        clarity[np.linalg.norm(survey.centres - centre, axis=2) < 3 * RING_PX] = -np.inf
+    return None
+
+
+def _grown_from(centre: Array, fit: Fit, relief: Relief | None) -> Hypothesis | None:
+    best, trend = fit.best, fit.best.posterior.trend
+    distances = np.linalg.norm(best.clues.points - centre, axis=1)
+    start, known = best.transform, None
+    for radius_px in np.arange(RING_PX * (1.5 if relief else 1), distances.max() + 2 * RING_PX, RING_PX):
+        grown = try_on_image(fit.overlay, start, SLACK_PX, trend, relief, known, (centre, radius_px))
+        if grown.estimate.support.sum() < KEEPING_UP * best.estimate.support[distances < radius_px].sum():
+            return None
+        start, known = grown.transform, grown.posterior
+    return grown if grown.score > (1 + CAUTION) * fit.score else None
