@@ -20,8 +20,8 @@ NEAR_CREDIT = 6.0  # is taken off each for a plane near the georeferencing, wher
 NEAR_PX = (40.0, 80.0)  # it fades between these distances
 ROUGH_LEAD = 30.0  # where only a rough relief fits, as that can bend one grid on to another
 # On a regular grid many placements score high, so the lead must grow with them: the more for a relief, which may have
-# slipped by a field, and more again for a steep one.
-LEAD_SHARES = (0.15, 0.25, 0.6)
+# slipped by a field, and more again for a steep one, or a rough one with no georeferencing to hold it.
+LEAD_SHARES = (0.15, 0.33, 0.6)
 BEYOND_DOUBT = 30.0  # with more than this, and no rival near, a wider search would find nothing better
 FAR_AHEAD = 0.6  # that lead, as a share of the evidence
 WHOLE = (0.4, 0.95)  # and the share of the map that must be confirmed, by a plane and by a relief
@@ -42,7 +42,8 @@ def check_place(contest: Contest | None) -> list[Check]:
     best = contest.examination.fit.best
     entered = max(contest.fits[0].merit, -math.inf if best.transform.seams else best.merit)  # rivals are given no seams
     credit, flat = _credit(best) - contest.breadth, contest.examination.fit.hypotheses[0]
-    is_steep = bool(best.posterior.relief and best.posterior.relief.is_steep and best.score > FAINT_SCORE)
+    relief, is_lost = best.posterior.relief, not best.posterior.trend.is_placed
+    is_wild = bool(relief and best.score > FAINT_SCORE and (relief.is_steep or (relief.is_rough and is_lost)))
     is_bent = best.is_rough and best.is_pliable and flat.score < LEAST_EVIDENCE
     return [
         _at_least("evidence", meaning, best.score, LEAST_EVIDENCE - credit),
@@ -52,7 +53,7 @@ def check_place(contest: Contest | None) -> list[Check]:
             entered - contest.rival,
             max(
                 ROUGH_LEAD if is_bent else LEAST_LEAD - max(credit, 0.0),
-                LEAD_SHARES[best.is_pliable + is_steep] * entered,
+                LEAD_SHARES[best.is_pliable + is_wild] * entered,
             ),
         ),
         _at_least(
