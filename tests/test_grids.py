@@ -1,0 +1,87 @@
+"""On a nearly regular grid of fields, a correction that is a field off fits too, in part or all over."""
+
+from dataclasses import replace
+from importlib import import_module
+
+import numpy as np
+import pytest
+from scenes import lines_on, rms_px, with_pixels
+
+import sar2map
+from sar2map.data import simulate
+from sar2map.data.drawing import speckle
+from sar2map.pipeline import align, contest
+from sar2map.pipeline.examine.examination import Examination
+from sar2map.pipeline.fit.hypothesis import try_on_image, with_warp
+from sar2map.pipeline.judge.survey import Survey
+from sar2map.pipeline.transform import Transform
+from sar2map.solvers.field.relief import TIERS, Relief
+from sar2map.solvers.field.spline import Warp
+
+FIELD_PX = 14
+REGISTER = import_module("sar2map.workflows.register")
+
+
+@pytest.fixture(scope="module")
+def paddies(tmp_path_factory):
+    """It lies right. Borders stray from the grid by about half a pixel, and a third of them are not there."""
+    simulation, rng = simulate(0, (400, 400)), np.random.default_rng(0)
+    xs, ys = np.arange(-70, 480, FIELD_PX) + rng.normal(0, 0.5, (2, 40))
+    crops = np.exp(rng.normal(0, 0.8, (41, 41)))
+    for row, column in np.argwhere(rng.random((41, 41)) < 0.33):
+        crops[row, column] = crops[row - 1, column]
+    rows, columns = (np.searchsorted(edges, np.arange(400) + 0.5) for edges in (ys, xs))
+    lines = [[[x, ys[0]], [x, ys[-1]]] for x in xs]
+    lines += [
+        [[xs[i], y], [xs[i + 1], y]] for j, y in enumerate(ys) for i in range(39) if np.ptp(crops[j : j + 2, i + 1])
+    ]
+    power = crops[rows[:, None], columns] * speckle(rng, (400, 400), 4)
+    return (
+        simulation,
+        with_pixels(simulation, tmp_path_factory.mktemp("paddies"), power)[0],
+        lines_on(simulation, lines),
+    )
+
+
+def is_right(paddies):
+    result = sar2map.register(*paddies[1:], search_radius=60)
+    return result.status == "registered" and rms_px(paddies[0], result) < 0.5
+
+
+@pytest.mark.parametrize("regrows", [True, False])
+def test_a_relief_that_slipped_by_a_field_is_regrown(paddies, monkeypatch, regrows):
+    settle = align._settle
+
+    def slipped(*arguments):
+        monkeypatch.setattr(align, "_settle", settle)
+        fit = settle(*arguments)
+        lattice, trend = Warp.over(fit.overlay.box, 16), fit.best.posterior.trend
+        slip = np.clip((lattice.nodes[..., :1] - 250) / 50, 0, 1) * (FIELD_PX, 0)
+        start, relief = with_warp(Transform(), lattice.through(slip)), Relief.over(trend.box, TIERS[2], 8 * np.eye(2))
+        return replace(fit, hypotheses=[try_on_image(fit.overlay, start, 0.5, trend, relief)])
+
+    monkeypatch.setattr(align, "_settle", slipped)
+    monkeypatch.setattr(align, "MOST_HEALINGS", 0)
+    monkeypatch.setattr(contest, "examine", lambda fit, *_: Examination(fit, Survey.of(fit.overlay, fit.best)))
+    monkeypatch.setattr(contest, "loudest", lambda fit, *_: (fit, 0.0))
+    monkeypatch.setattr(REGISTER, "is_beyond_doubt", lambda contest: bool(contest.fits))
+    monkeypatch.setattr(contest, "MOST_CONTENDERS", 1)
+    if not regrows:
+        monkeypatch.setattr(align, "regrown", lambda fit: None)
+    assert is_right(paddies) == regrows
+
+
+@pytest.mark.parametrize("listens", [True, False])
+def test_the_true_place_is_found_though_the_vote_saw_only_its_echoes(paddies, monkeypatch, listens):
+    locate = REGISTER.locate
+
+    def echoes(*arguments):
+        found = locate(*arguments)[:1]
+        moves = [(3 * FIELD_PX, 0), (-3 * FIELD_PX, 3 * FIELD_PX)]
+        return [replace(each, transform=Transform().shifted(move)) for each in found for move in moves]
+
+    monkeypatch.setattr(REGISTER, "locate", echoes)
+    monkeypatch.setattr(contest, "examine", lambda fit, *_: Examination(fit, Survey.of(fit.overlay, fit.best)))
+    if not listens:
+        monkeypatch.setattr(contest, "loudest", lambda fit, *_: (fit, 0.0))
+    assert is_right(paddies) == listens
