@@ -10,6 +10,8 @@ import numpy as np
 from scipy import ndimage
 
 from sar2map.pipeline.read.georeferencing import Georeferencing
+from sar2map.pipeline.terrain.errors import ground_errors_m
+from sar2map.pipeline.terrain.ground import Terrain
 from sar2map.pipeline.transform import Transform
 from sar2map.solvers.compute import Array
 
@@ -60,6 +62,20 @@ class ErrorMap:
         found = ndimage.map_coordinates(self.ce90_m, places.T[::-1], order=1, mode="nearest")
         return np.where(np.isfinite(pixels).all(axis=1), found, np.nan)
 
+    def within(self, boxes: list[list[float]]) -> Array:
+        """Row by row, the cells that some boxes touch or, if there are no boxes, all."""
+        inside = np.zeros(self.ce90_m.shape, bool)
+        for box in np.reshape(boxes, (-1, 2, 2)) / self.cell_px:
+            (left, top), (right, bottom) = np.floor(box[0]).astype(int), np.ceil(box[1]).astype(int)
+            inside[top:bottom, left:right] = True
+        return inside.ravel() | ~inside.any()
+
+    def widened(self, added_m: Array) -> ErrorMap:
+        """With another error for each cell, row by row. Millimetres keep the record small."""
+        added_m = added_m.reshape(self.ce90_m.shape)
+        total_m = np.maximum(np.hypot(self.ce90_m, added_m).round(3), self.ce90_m)
+        return ErrorMap(self.cell_px, np.where(added_m > 0, total_m, self.ce90_m))
+
 
 @dataclass(frozen=True)
 class Check:
@@ -92,6 +108,7 @@ class Registration:
     seconds: dict[str, float] = field(default_factory=dict)  # by stage
     errors: ErrorMap | None = None  # results of format version 1 have none
     notes: tuple[str, ...] = ()  # what was followed or set aside, in plain words
+    terrain: dict[str, Any] | None = None  # the DEM and the geometry that were used, as plain JSON values
 
     @property
     def status(self) -> str:
@@ -99,6 +116,8 @@ class Registration:
 
     def ce90_at(self, pixels: Array) -> Array:
         """In metres, for pixels `(n, 2)` of a registered scene."""
+        if self.errors and self.transform and isinstance(self.georeferencing, Terrain):
+            return ground_errors_m(self.georeferencing, self.transform(pixels), self.errors.at(pixels))
         if self.errors:
             return self.errors.at(pixels)
         assert self.accuracy

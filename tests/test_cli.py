@@ -62,7 +62,11 @@ def test_register_shows_progress_then_the_findings_and_apply_carries_them_over(r
     assert figure("by", out) == accuracy.matches
     assert figure("Confirmed", out) == round(100 * accuracy.coverage) > 90
     assert 0 < figure("Estimated error", out) < 10
-    assert {path.name for path in Path("out").iterdir()} == {"result.json", *OUTPUTS.values()} - {"stac.json"}
+    assert {path.name for path in Path("out").iterdir()} == {"result.json", *OUTPUTS.values()} - {
+        "stac.json",
+        "layover-shadow.tif",
+        "rpcs.vrt",
+    }
 
     assert run("apply", "out", pair[0], "-o", "again.tif", "--units", "power")[0] == 0
     with rasterio.open("again.tif") as again:

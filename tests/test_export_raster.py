@@ -276,7 +276,7 @@ def test_a_truncated_scene_is_bad_input(tmp_path, transform):
 def test_any_geotransform_is_recognised(angle, pixel, oblong, mirror):
     cos, sin = pixel * np.cos(np.radians(angle)), pixel * np.sin(np.radians(angle))
     affine = Affine(cos * mirror, -sin * oblong, 1e5 * pixel, sin * mirror, cos * oblong, -4e5 * pixel)
-    found = Placement((25_000, 16_000), None, affine_mapping(affine), None, None, False, "").affine()
+    found = Placement((25_000, 16_000), None, affine_mapping(affine), None, None, None, None).affine()
     corners = np.array([[0, 0], [25_000, 16_000]])
     assert affine_mapping(~affine)(affine_mapping(found)(corners)) == pytest.approx(corners, abs=1e-3)
 

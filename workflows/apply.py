@@ -9,10 +9,11 @@ from typing import Any
 from sar2map.pipeline.errors import InputError
 from sar2map.pipeline.export.carry import check_overlap, placement_of
 from sar2map.pipeline.export.carry_vectors import carry_vectors, chosen_layers, holds_vectors
-from sar2map.pipeline.export.folder import RECORD, PathLike, as_path, check_files, staged_file
+from sar2map.pipeline.export.folder import HEIGHTS, RECORD, PathLike, as_path, check_files, staged_file
 from sar2map.pipeline.export.grid import GridChoice
 from sar2map.pipeline.export.placement import Placement, lattice
 from sar2map.pipeline.export.raster import write_placed, write_resampled
+from sar2map.pipeline.export.resample import Resampler
 from sar2map.pipeline.export.values import Values, holds_classes
 from sar2map.pipeline.read.georeferencing import read_georeferencing
 from sar2map.pipeline.read.products import find_raster
@@ -52,7 +53,7 @@ def apply(
     Vectors: `from_pixels` says that the coordinates are columns and rows whatever CRS the file states; `map_crs`
     replaces that CRS; `layer` chooses one layer; `crs` is that of `target`, whose suffix names its format.
     """
-    records = [] if isinstance(result, Result) else [result, as_path(result) / RECORD]
+    records = [] if isinstance(result, Result) else [result, as_path(result) / RECORD, as_path(result) / HEIGHTS]
     result = result if isinstance(result, Result) else load(result)
     result.placed()
     scene, stated, target = Placement.of(result.registration), result.stated_georeferencing, as_path(target)
@@ -120,4 +121,4 @@ def _write_in_pixels(dataset: Any, scene: Placement, values: Values, path: Path)
         return own.to_pixels(across.backward(scene.to_map(pixels)))
 
     check_overlap(to_source(lattice(scene.size, 9)), (dataset.width, dataset.height), name_of(dataset))
-    write_resampled(dataset, to_source, scene.size, None, values, path, {})
+    write_resampled(Resampler(dataset, to_source, values), scene.size, None, path, {})

@@ -15,7 +15,8 @@ EPILOG = "Exit status: 0 done, 2 bad input, 3 a scene was refused."
 SOLVERS = ("relaxation", "frameville", "nearest", "single-level", "topological")
 MODELS = ("shift", "similarity", "affine", "polynomial", "spline")
 UNITS = ("power", "amplitude", "db", "scaled-db", "complex")
-OUTPUTS = ("raster", "error", "vrt", "points", "matches", "report", "stac")
+OUTPUTS = ("raster", "mask", "error", "vrt", "points", "rpcs", "matches", "report", "stac")
+DATUMS = ("geoid", "ellipsoid")
 VECTOR_SUFFIXES = (".gpkg", ".shp", ".geojson", ".fgb", ".parquet")
 
 Parser = argparse.ArgumentParser
@@ -57,10 +58,12 @@ def _demo(parser: Parser) -> None:
 
 def _register(parser: Parser) -> None:
     parser.add_argument("scene", metavar="SCENE", help="any raster that GDAL reads, or a SAFE folder or its zip")
-    parser.add_argument("maps", metavar="MAP", nargs="+", help="files of lines or polygons, in any CRS")
+    maps = parser.add_argument("maps", metavar="MAP", nargs="+", help="lines or polygons; optional with --dem")
+    maps.required, maps.default = False, []  # nargs="*" would not take maps that follow an option
     parser.add_argument("-o", "--output", metavar="DIR", required=True, help="the folder for the result")
     _solver(parser)
     _registration(parser)
+    _terrain(parser)
     _outputs(parser)
 
 
@@ -97,7 +100,7 @@ def _evaluate(parser: Parser) -> None:
     add("--matcher", dest="matchers", metavar="NAME", action="append", help=matchers)
     sweeps = (
         "run only this (repeatable). On lines: replaced, fragments, noise_px, warp_px, missing, outdated, realistic. "
-        "On a scene: speckle, shift, rotation, thinned, cluttered, foreign"
+        "On a scene: speckle, shift, rotation, relief, thinned, cluttered, foreign"
     )
     add("--sweep", dest="sweeps", metavar="NAME", action="append", help=sweeps)
     add("--trials", metavar="N", type=_count, help="problems at each level (default: 10)")
@@ -110,13 +113,14 @@ def _evaluate(parser: Parser) -> None:
 def _batch(parser: Parser) -> None:
     add = parser.add_argument
     add("scenes", metavar="SCENE", nargs="+")
-    add("--map", dest="maps", metavar="MAP", action="append", required=True, help="for all the scenes (repeatable)")
+    add("--map", dest="maps", metavar="MAP", action="append", default=[], help="for all the scenes (repeatable)")
     add("-o", "--output", metavar="DIR", required=True, help="gets a folder for each scene, and a summary")
     cluster = parser.add_mutually_exclusive_group().add_argument
     cluster("--workers", metavar="N", type=_count, help="local processes (default: one for each core)")
     cluster("--scheduler", metavar="ADDRESS", help="run on this Dask cluster, whose workers must see the same files")
     _solver(parser)
     _registration(parser)
+    _terrain(parser)
     _outputs(parser)
 
 
@@ -133,6 +137,16 @@ def _registration(parser: Parser) -> None:
     add("--model", metavar="NAME", choices=("auto", *MODELS), help=f"auto (the default), {', '.join(MODELS)}")
     _scene(parser)
     _map(parser)
+
+
+def _terrain(parser: Parser) -> None:
+    add = parser.add_argument_group("terrain, for a scene that is not terrain-corrected").add_argument
+    add("--dem", metavar="DEM", action="append", help="a raster of heights, or a folder of tiles (repeatable)")
+    above = f"what its heights are above: {' or '.join(DATUMS)} (default: as its CRS says, or else the geoid)"
+    add("--dem-heights", metavar="NAME", type=str.lower, choices=DATUMS, help=above)
+    unless = "(default: from the file, or else estimated)"
+    add("--look-azimuth", metavar="DEG", type=float, help=f"where the beam points, clockwise from north {unless}")
+    add("--incidence", metavar="DEG", type=float, help=f"off the vertical, at the scene's centre {unless}")
 
 
 def _scene(parser: Parser) -> None:

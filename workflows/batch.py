@@ -25,6 +25,7 @@ from sar2map.pipeline.export.folder import DEFAULT_OUTPUTS, PathLike, as_path, c
 from sar2map.pipeline.export.grid import GridChoice
 from sar2map.pipeline.options import Options
 from sar2map.pipeline.read.maps import open_maps
+from sar2map.pipeline.terrain.tiles import find_tiles
 from sar2map.solvers.compute import thread_count
 from sar2map.workflows.batch_task import COLUMNS, COMPILING_TOPIC, Row, SceneTask, absolute
 from sar2map.workflows.progress import COMPILING, starting_workers
@@ -72,7 +73,10 @@ def batch(
     # What would fail every scene alike is raised before any work.
     check_files([folder / SUMMARY, folder / FOOTPRINTS], overwrite or _is_summary(folder / SUMMARY), [*scenes, *maps])
     GridChoice.of(crs, resolution, like)
-    marks = map_fingerprints(open_maps(maps, options["layer"], options["where"], options["map_crs"]))
+    if has_dem := options["dem"] is not None:
+        options["dem"] = _names(options["dem"])
+        find_tiles(options["dem"])
+    marks = map_fingerprints(open_maps(maps, options["layer"], options["where"], options["map_crs"], has_dem))
     run = uuid.uuid4().hex
     tasks = [SceneTask(scene, maps, marks, folder, options, writing, overwrite, run) for scene in scenes]
 
@@ -90,7 +94,12 @@ def batch(
 
 
 def _names(paths: PathLike | Iterable[PathLike]) -> list[str]:
-    is_one = not isinstance(paths, Iterable) or isinstance(paths, str | geopandas.GeoDataFrame)
+    is_one = (
+        not isinstance(paths, Iterable)
+        or isinstance(paths, str)
+        or hasattr(paths, "dims")
+        or hasattr(paths, "geometry")
+    )
     listed: Any = [paths] if is_one else paths
     return list(dict.fromkeys(map(absolute, listed)))
 

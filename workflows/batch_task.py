@@ -21,7 +21,7 @@ from distributed import get_worker
 import sar2map
 from sar2map.pipeline.credentials import public
 from sar2map.pipeline.errors import Sar2MapError
-from sar2map.pipeline.export.folder import PathLike
+from sar2map.pipeline.export.folder import TERRAIN_OUTPUTS, PathLike
 from sar2map.pipeline.export.inputs import files_behind
 from sar2map.pipeline.read.files import GDAL_NAME, absolute_name, legible, short_name
 from sar2map.pipeline.read.scene import open_scene
@@ -75,6 +75,10 @@ class SceneTask:
     def settings(self) -> dict[str, Any]:
         given = {"maps": list(map(public, self.maps)), **self.options, **self.writing}
         given["like"] = given["like"] and public(given["like"])
+        if given.get("dem"):
+            given["dem"] = list(map(public, given["dem"]))
+        else:
+            given["outputs"] = [name for name in given["outputs"] if name not in TERRAIN_OUTPUTS]
         return json.loads(
             json.dumps({name: value for name, value in given.items() if value is not None}, default=_stable)
         )
@@ -100,6 +104,9 @@ class SceneTask:
             return None
         if settings != self.settings:
             return self.failure("Its folder holds a result made with other settings: pass --overwrite to replace it.")
+        tiles = stamp.get("dem_files", {})
+        if any(state and state != tiles[name] for name, state in _states(tiles).items()):
+            return None
         return self._row(result, seconds) if self._is_current(result, stamp.get("files")) else None
 
     def failure(self, reason: str) -> Row:
@@ -120,7 +127,9 @@ class SceneTask:
 
     def _register(self) -> Row:
         ours = self.overwrite or (self.folder / STAMP).exists()
-        check_write(self.folder, ours, **self.writing, inputs=[self.scene, *self.maps])
+        check_write(
+            self.folder, ours, **self.writing, inputs=[self.scene, *self.maps, *(self.options.get("dem") or ())]
+        )
         check_grid(self.scene, self.options, self.writing)
         start, started_ns = time.perf_counter(), time.time_ns()
         result = sar2map.register(self.scene, self.maps, **self.options)
@@ -129,6 +138,8 @@ class SceneTask:
         files = _states(files_behind([self.scene, result.sources.scene]))
         files = {name: state if state and state[1] < started_ns else [] for name, state in files.items()}
         stamp = {"run": self.run, "seconds": seconds, "settings": self.settings, "files": files}
+        if result.terrain:
+            stamp["dem_files"] = _states(files_behind(result.terrain["dem"]))
         result.write_with({STAMP: json.dumps(stamp, indent=1)}, self.folder, True, **self.writing)
         return self._row(result, seconds)
 

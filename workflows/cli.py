@@ -67,7 +67,7 @@ def _register(scene: str, maps: list[str], output: str, **options: Any) -> int:
     from sar2map.workflows.result import check_grid, check_write
 
     writing = {name: options.pop(name) for name in WRITING if name in options}
-    check_write(output, **writing, inputs=[scene, *maps])
+    check_write(output, **writing, inputs=[scene, *maps, *options.get("dem", ())])
     check_grid(scene, options, writing)
     result = sar2map.register(scene, maps, **options)
     return _conclude(result, result.write(output, **writing))
@@ -110,12 +110,15 @@ def _conclude(result: Result, paths: dict[str, Path], *truth: tuple[str, str]) -
     from sar2map.pipeline.judge.words import correction_words
     from sar2map.workflows.report_figures import metres
 
-    files = [(name.capitalize(), paths[name]) for name in ("result", "raster", "error", "report") if name in paths]
+    files = [
+        (name.capitalize(), paths[name]) for name in ("result", "raster", "mask", "error", "report") if name in paths
+    ]
     if (accuracy := result.accuracy) is None:
         _say(f"Refused. {result.reason}", *files)
         return EXIT_REFUSED
     _say(
         f"Registered, with the {result.model} model.",
+        *([("Terrain", result.terrain["geometry"])] if result.terrain else []),
         ("Correction", correction_words(accuracy)),
         ("Confirmed", f"{100 * accuracy.coverage:.0f} % of the scene, by {accuracy.matches:,} matched lines"),
         (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -22,6 +23,9 @@ from sar2map.pipeline.read.maps import Maps, open_maps
 from sar2map.pipeline.read.scene import Scene, open_scene
 from sar2map.pipeline.registration import Registration
 from sar2map.pipeline.stopwatch import Stopwatch
+from sar2map.pipeline.terrain.draped import DrapedMaps
+from sar2map.pipeline.terrain.outcome import best_of
+from sar2map.pipeline.terrain.stage import Setting, settle
 from sar2map.solvers.compute import own_threads_only
 from sar2map.solvers.problem import Solver
 from sar2map.workflows.result import Result
@@ -35,6 +39,10 @@ def register(
     pixel_size: float | Sequence[float] | None = None,
     solver: str | Solver = "relaxation",
     *,
+    dem: Any = None,
+    dem_heights: str | None = None,
+    look_azimuth: float | None = None,
+    incidence: float | None = None,
     model: str = "auto",
     search_radius: float | None = None,
     ignore_georeferencing: bool = False,
@@ -51,18 +59,27 @@ def register(
     `search_radius` (metres) narrows or widens the search around the georeferencing, and `ignore_georeferencing`
     searches the whole map. `model` fixes the transform; the other options override what is detected in the files.
 
+    `dem` (a raster, tiles, a folder or a DataArray) places a scene that is not terrain-corrected; `maps` may then be
+    `[]`. `dem_heights` is "geoid" or "ellipsoid". `look_azimuth` and `incidence` (degrees) are for a scene whose file
+    does not tell them; otherwise they are estimated.
+
     Bad input raises `InputError`. A scene that cannot be placed gives a result whose `status` is "refused".
     """
-    options = Options.checked(solver, model, pixel_size, search_radius, ignore_georeferencing)
+    options = Options.checked(
+        solver, model, pixel_size, search_radius, ignore_georeferencing, dem, dem_heights, look_azimuth, incidence
+    )
     with own_threads_only(), open_scene(scene, band, units) as opened:
-        opened_maps = open_maps(maps, layer, where, map_crs)
-        scope = Scope.of(opened, opened_maps, options)
-        return Result.of(_run_stages(opened, opened_maps, scope, options), opened, opened_maps)
+        opened_maps, watch = open_maps(maps, layer, where, map_crs, dem is not None), Stopwatch()
+        flat = Setting(opened, opened_maps, Scope.of(opened, DrapedMaps(opened_maps), options))
+        with watch("terrain") if dem is not None else nullcontext():
+            settings = settle(flat, dem, options)
+        return Result.of(best_of(settings, lambda setting: _run_stages(setting, options, watch)), opened, opened_maps)
 
 
-def _run_stages(scene: Scene, maps: Maps, scope: Scope, options: Options) -> Registration:
+def _run_stages(setting: Setting, options: Options, watch: Stopwatch) -> Registration:
     """Between reading, and exporting, which the result does."""
-    watch, is_placed = Stopwatch(), scope.georeferencing is not None
+    scene, maps, scope = setting.scene, setting.maps, setting.scope
+    is_placed = scope.georeferencing is not None
     outcome = Registration(
         scene.flaw, scope.size, scope.georeferencing, had_georeferencing=is_placed, seconds=watch.seconds
     )

@@ -23,6 +23,7 @@ from sar2map.pipeline.read.linework import clip
 from sar2map.pipeline.read.maps import Maps
 from sar2map.pipeline.read.scene import Scene
 from sar2map.pipeline.registration import Registration
+from sar2map.pipeline.terrain.ground import Terrain
 from sar2map.workflows import report_figures as draw
 from sar2map.workflows.report_figures import metres
 
@@ -97,6 +98,8 @@ def _verdict(registration: Registration) -> str:
     ]
     cards = "".join(f"<div><b>{value}</b><span>{label}</span></div>" for value, label in figures)
     model = MODEL_WORDS.get(transform.model, escape(transform.model))
+    if isinstance(registration.georeferencing, Terrain) and registration.terrain:
+        model += f", after terrain correction by {escape(registration.terrain['geometry'])}"
     return f'<p class="lead">{words}</p><p>The model is {model}. {caveat}</p><div class="figures">{cards}</div>'
 
 
@@ -182,6 +185,8 @@ def _settings(registration: Registration, sources: Sources) -> Iterator[tuple[st
         yield "Map", _words(layer)
     if registration.georeferencing:
         yield "CRS", registration.georeferencing.crs.name
+    if registration.terrain:
+        yield "Terrain", _words(registration.terrain)
     if registration.search:
         yield "Search", _words(registration.search)
     if registration.seconds:

@@ -53,7 +53,7 @@ class Result:
     @classmethod
     def of(cls, registration: Registration, scene: Scene, maps: Maps) -> Result:
         detected = {"scene": scene.detected, "maps": maps.detected}
-        ignored = None if registration.had_georeferencing else scene.georeferencing
+        ignored = None if registration.georeferencing is scene.georeferencing else scene.georeferencing
         marks = {"scene": scene_fingerprint(scene), "maps": map_fingerprints(maps)}
         return cls(
             registration, Sources(scene.path, maps.to_json(), detected, ignored and ignored.to_json(), marks), maps
@@ -91,12 +91,15 @@ class Result:
         return georeferencing.crs if georeferencing else None
 
     def pixel_to_map(self, cols: ArrayLike, rows: ArrayLike) -> tuple[Array, Array]:
-        """Where pixels truly lie, as (xs, ys) in `crs`. Raises `InputError` if the scene was refused."""
+        """Where pixels truly lie, as (xs, ys) in `crs`. Raises `InputError` if the scene was refused.
+
+        A pixel in layover shows several places. This gives one, and `ce90_at` spans the others.
+        """
         georeferencing, transform = self.placed()
         return _pairwise(lambda pixels: georeferencing.to_map(transform(pixels)), cols, rows)
 
     def map_to_pixel(self, xs: ArrayLike, ys: ArrayLike) -> tuple[Array, Array]:
-        """The inverse of `pixel_to_map`."""
+        """The inverse of `pixel_to_map`. Over terrain it is exact also in layover and shadow."""
         georeferencing, transform = self.placed()
         return _pairwise(lambda xy: transform.inverse(georeferencing.to_pixels(xy)), xs, ys)
 
@@ -113,6 +116,11 @@ class Result:
     def notes(self) -> tuple[str, ...]:
         """What was followed or set aside, such as a mosaic's seam or a layer that disagrees with the others."""
         return self.registration.notes
+
+    @property
+    def terrain(self) -> dict[str, Any] | None:
+        """The DEM and the geometry that were used, as in `result.json`. None if no DEM was given."""
+        return self.registration.terrain
 
     @property
     def matches(self) -> Any:
@@ -185,15 +193,18 @@ class Result:
 
     @property
     def input_files(self) -> list[str]:
-        return [self.sources.scene, *(layer["file"] for layer in self.sources.maps["layers"] if layer["file"])]
+        return [self.sources.scene, *self._map_files, *(self.terrain["dem"] if self.terrain else ())]
+
+    @property
+    def _map_files(self) -> list[str]:
+        return [layer["file"] for layer in self.sources.maps["layers"] if layer["file"]]
 
     @property
     def stated_georeferencing(self) -> Georeferencing | None:
         """Where the scene's file said that it lay."""
-        if self.registration.had_georeferencing:
-            return self.registration.georeferencing
-        ignored = self.sources.ignored_georeferencing
-        return ignored and Georeferencing.from_json(ignored)
+        if ignored := self.sources.ignored_georeferencing:
+            return Georeferencing.from_json(ignored)
+        return self.registration.georeferencing if self.registration.had_georeferencing else None
 
     def is_of(self, scene: Scene) -> bool:
         """Whether this is the scene that was registered, as far as the record can tell."""
@@ -228,7 +239,7 @@ class Result:
         maps, marks = Maps.from_json(self.sources.maps), self.sources.fingerprints
         if marks and marks["maps"] != map_fingerprints(maps):
             raise InputError(
-                f"The map {', '.join(dict.fromkeys(self.input_files[1:]))} has changed since the scene was registered: "
+                f"The map {', '.join(dict.fromkeys(self._map_files))} has changed since the scene was registered: "
                 "register it again, or give the map to sar2map.load as maps= to use it as it is."
             )
         return maps

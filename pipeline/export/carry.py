@@ -10,8 +10,9 @@ import numpy as np
 
 from sar2map.pipeline.credentials import public
 from sar2map.pipeline.errors import InputError
-from sar2map.pipeline.export.placement import EXPORT_TOLERANCE_PX, Mapping, Placement, lattice
+from sar2map.pipeline.export.placement import EXPORT_TOLERANCE_PX, Placement, lattice
 from sar2map.pipeline.export.raster import CORRECTION_TAG
+from sar2map.pipeline.nodes import Mapping
 from sar2map.pipeline.read.crs import operation
 from sar2map.pipeline.read.georeferencing import Georeferencing, read_georeferencing
 from sar2map.pipeline.read.raster import name_of
@@ -41,7 +42,7 @@ def placement_of(dataset: Any, scene: Placement, stated: Georeferencing | None) 
         size=size,
         to_map=lambda pixels: scene.to_map(there(pixels)),
         to_pixels=lambda xy: back(scene.to_pixels(xy)),
-        to_shown=lambda xy: back(scene.to_shown(xy)),
+        from_uncorrected=lambda pixels: back(scene.from_uncorrected(pixels)),
     )
 
 

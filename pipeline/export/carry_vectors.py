@@ -15,13 +15,15 @@ from sar2map.pipeline.errors import InputError
 from sar2map.pipeline.export.carry import check_overlap, overlaps
 from sar2map.pipeline.export.folder import OGR_SUFFIXES, PathLike
 from sar2map.pipeline.export.grid import parse_crs
-from sar2map.pipeline.export.placement import Mapping, Placement, near_longitude
+from sar2map.pipeline.export.placement import Placement, near_longitude
 from sar2map.pipeline.export.vectors import free_names, write_frame
+from sar2map.pipeline.nodes import Mapping
 from sar2map.pipeline.read.catalogue import layers_of
 from sar2map.pipeline.read.crs import check_datum, crs_of, full_turn, stated_crs
 from sar2map.pipeline.read.georeferencing import Georeferencing
 from sar2map.pipeline.read.layers import EVERYWHERE, Source
 from sar2map.pipeline.read.paths import Bounds
+from sar2map.pipeline.terrain.sight import flag_step_px
 from sar2map.solvers.compute import Array
 
 log = logging.getLogger(__name__)
@@ -120,7 +122,7 @@ def _corrected(
     if len(pixels):
         check_overlap(pixels, scene.size, name)
     back = scene.from_crs(crs)
-    geometries = geometries if scene.affine() else _with_vertices(geometries, STRAIGHT_PX)
+    geometries = geometries if scene.affine() else _with_vertices(geometries, _straight_px(scene))
     return _reshaped(frame, _moved(geometries, lambda pixels: back.backward(scene.to_map(pixels))), crs)
 
 
@@ -132,7 +134,7 @@ def _in_pixels(frame: Any, own: CRS, scene: Placement) -> Any:
     if not (scene.affine() and across.transformer is None):
         ring = across.backward(scene.outline())
         pixel = np.median(np.hypot(*np.diff(ring, axis=0).T)) * (len(ring) - 1) / (2 * sum(scene.size))
-        geometries = _with_vertices(geometries, STRAIGHT_PX * pixel)
+        geometries = _with_vertices(geometries, _straight_px(scene) * pixel)
     geometries = _clipped(_moved(geometries, lambda xy: scene.to_pixels(across.forward(xy))), whole)
     return _reshaped(frame, geometries, None)[shapely.get_num_coordinates(geometries) > 0]
 
@@ -145,6 +147,10 @@ def _clipped(geometries: Array, box: Any) -> Array:
     cut = shapely.intersection(mended, box)
     clipped[crossing] = np.where(shapely.get_dimensions(cut) == shapely.get_dimensions(mended), cut, None)
     return clipped
+
+
+def _straight_px(scene: Placement) -> float:
+    return min(flag_step_px(scene.terrain, 1.0), STRAIGHT_PX) if scene.terrain else STRAIGHT_PX
 
 
 def _with_vertices(geometries: Array, longest: float) -> Array:

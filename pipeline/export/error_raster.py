@@ -10,7 +10,8 @@ import rasterio
 from affine import Affine
 
 from sar2map.pipeline.export.grid import Grid, GridChoice
-from sar2map.pipeline.export.placement import Placement, mesh
+from sar2map.pipeline.export.placement import Placement
+from sar2map.pipeline.nodes import mesh
 from sar2map.pipeline.read.products import PIXELS_TAG
 from sar2map.pipeline.registration import Registration
 

@@ -18,6 +18,7 @@ from sar2map.pipeline.read.linework import clip
 from sar2map.pipeline.read.paths import Paths
 from sar2map.pipeline.read.scene import Scene
 from sar2map.pipeline.registration import Registration
+from sar2map.pipeline.terrain.sight import flag_step_px, flags_of
 from sar2map.solvers.compute import Array
 from sar2map.solvers.segments import directions, lengths, midpoints, near_pairs, normals, subdivide
 
@@ -45,8 +46,9 @@ class Sightings:
         columns = {name: np.full(len(geometries), np.nan) for name in COLUMNS}
         columns["searched_share"][:] = 0
         near = np.unique(self._searched_areas.query(geometries)[0])
-        edges, owners = self._edges(geometries[near])
+        edges, owners, is_hidden = self._edges(geometries[near])
         total = np.bincount(owners, lengths(edges), len(near))
+        edges, owners = edges[~is_hidden], owners[~is_hidden]
         sums = np.zeros((8, len(near)))
         for window in range(len(self._windows)):
             pieces, parents = self._searched_pieces(edges, window)
@@ -70,14 +72,19 @@ class Sightings:
         boxes = self._windows.tolist()
         return [np.pad(np.isfinite(self._scene.read(box, VALID_LOOKS)), (0, 1), "edge") for box in boxes]
 
-    def _edges(self, geometries: Array) -> tuple[Array, Array]:
-        """In the pixels of the uncorrected georeferencing, with the index of each edge's geometry."""
+    def _edges(self, geometries: Array) -> tuple[Array, Array, Array]:
+        """In the uncorrected georeferencing's pixels; each one's geometry; and whether terrain kept it from view."""
         wkb = shapely.to_wkb(geometries, output_dimension=2, byte_order=1)
         paths = Paths.from_wkb(wkb, np.arange(len(geometries)))
         edges, on_path = paths.edges(EVERYWHERE)
         pixel = np.linalg.norm(self._georeferencing.matrix[:, :2], axis=0).min()
-        edges, parents = subdivide(edges, STRAIGHT_PX * pixel)
-        return self._georeferencing.to_pixels(edges), paths.ids[on_path[parents]]
+        step_px = flag_step_px(terrain, PIECE_PX) if (terrain := self._placement.terrain) else STRAIGHT_PX
+        edges, parents = subdivide(edges, step_px * pixel)
+        pixels, is_hidden = self._georeferencing.to_pixels(edges), np.zeros(len(edges), bool)
+        if terrain:
+            near = clip(pixels, bounding_box(self._transform(lattice(self._placement.size, 9))))[1]
+            is_hidden[near] = flags_of(terrain, terrain.sensor.level.to_pixels(midpoints(edges[near])), step_px) > 0
+        return pixels, paths.ids[on_path[parents]], is_hidden
 
     def _searched_pieces(self, edges: Array, window: int) -> tuple[Array, Array]:
         """Those in this window and in no earlier one, with the index of each piece's edge."""

@@ -16,16 +16,20 @@ from sar2map.pipeline.read.files import check_name, file_name
 PathLike = str | os.PathLike[str]
 
 RECORD = "result.json"
+HEIGHTS = "result-heights.tif"  # part of the record of a scene that was registered over terrain
 OUTPUTS = {
     "raster": "registered.tif",
+    "mask": "layover-shadow.tif",
     "error": "error.tif",
     "vrt": "gcps.vrt",
     "points": "gcps.points",
+    "rpcs": "rpcs.vrt",
     "matches": "matches.gpkg",
     "report": "report.html",
     "stac": "stac.json",
 }
-DEFAULT_OUTPUTS = ("raster", "error", "vrt", "points", "matches", "report")
+TERRAIN_OUTPUTS = ("mask", "rpcs")  # only a scene that was corrected by a DEM has them
+DEFAULT_OUTPUTS = ("raster", "mask", "error", "vrt", "points", "rpcs", "matches", "report")
 # GDAL, QGIS and SQLite leave these beside a file, and would apply them to its replacement.
 SIDECARS = (".aux.xml", ".ovr", ".msk", "-wal", "-shm", "-journal")
 SHAPEFILE_SIDECARS = (".prj", ".cpg", ".qix", ".sbn", ".sbx")
@@ -54,7 +58,7 @@ def check_folder(folder: PathLike, overwrite: bool = False, inputs: Iterable[Pat
 
     `inputs` are the files that were read: not even `overwrite` replaces one of them.
     """
-    check_files([as_path(folder) / name for name in (RECORD, *OUTPUTS.values())], overwrite, inputs)
+    check_files([as_path(folder) / name for name in (RECORD, HEIGHTS, *OUTPUTS.values())], overwrite, inputs)
 
 
 def check_files(targets: Iterable[Path], overwrite: bool, inputs: Iterable[PathLike | None]) -> None:
@@ -98,7 +102,7 @@ def staged_folder(folder: Path, overwrite: bool = True) -> Iterator[Path]:
         yield stage
         written = files_to_move(stage, RECORD)
         check_folder(folder, overwrite)  # another program may have written there since
-        for name in (RECORD, *OUTPUTS.values()):
+        for name in (RECORD, HEIGHTS, *OUTPUTS.values()):
             _remove_sidecars(folder / name)
             (folder / name).unlink(missing_ok=True)
         for path in written:

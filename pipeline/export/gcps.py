@@ -17,8 +17,8 @@ from sar2map.pipeline.export.placement import (
     Placement,
     affine_mapping,
     lattice,
-    mesh,
 )
+from sar2map.pipeline.nodes import mesh
 from sar2map.pipeline.read.georeferencing import usable_gcps
 from sar2map.pipeline.read.spline import ThinPlate
 from sar2map.solvers.compute import Array

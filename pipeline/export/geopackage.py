@@ -17,6 +17,7 @@ from sar2map.pipeline.export.vectors import Columns, free_names, write_frame, wr
 from sar2map.pipeline.read.maps import Maps
 from sar2map.pipeline.read.scene import Scene
 from sar2map.pipeline.registration import LINE_KINDS, Registration
+from sar2map.pipeline.terrain.draped import RIDGES, DrapedMaps
 from sar2map.solvers.compute import Array
 from sar2map.solvers.segments import lengths
 
@@ -48,7 +49,7 @@ def tie_points(registration: Registration, layer_names: list[str]) -> tuple[Arra
         "residual_m": np.hypot(east, north),
         "residual_east_m": east,
         "residual_north_m": north,
-        "map_layer": np.array(layer_names, object)[layers],
+        "map_layer": np.array([*layer_names, RIDGES], object)[layers],
         "feature_id": ids,
     }
 
@@ -67,7 +68,8 @@ def _scene_layers(registration: Registration, layer_names: list[str]) -> Iterato
 
     def area(boxes: Any) -> Array:
         whole = shapely.union_all(shapely.box(*np.reshape(boxes, (-1, 4)).T))
-        return shapely.transform(shapely.get_parts(whole.segmentize(max(placement.size) / 64)), placement.to_map)
+        parts = shapely.transform(shapely.get_parts(whole.segmentize(max(placement.size) / 64)), placement.to_map)
+        return shapely.get_parts(shapely.make_valid(parts, method="structure")) if placement.terrain else parts
 
     on_map = np.column_stack([ties["map_x"], ties["map_y"]])
     figures = {name: np.array([getattr(accuracy, name)]) for name in HEADLINE_FIGURES}
@@ -76,7 +78,7 @@ def _scene_layers(registration: Registration, layer_names: list[str]) -> Iterato
     yield "matched_lines", *lines(ties["line"], of_ties("residual_m", "map_layer", "feature_id"))
     yield "unmatched_lines", *lines(np.delete(np.arange(len(matches.lines)), ties["line"]), {})
     yield "corners", placement.to_map(matches.corners), {"col": matches.corners[:, 0], "row": matches.corners[:, 1]}
-    yield "footprint", shapely.polygons([placement.outline()]), figures
+    yield "footprint", np.array([placement.footprint()]), figures
     yield "searched", area(matches.windows), {}
     yield "covered", area(accuracy.covered), {}
 
@@ -84,14 +86,14 @@ def _scene_layers(registration: Registration, layer_names: list[str]) -> Iterato
 def _features_in_scene(registration: Registration, maps: Maps) -> Iterator[tuple[int, Any, bool]]:
     """Each feature that touches the placed scene, once: a layer's index, a frame, and whether it is its first."""
     assert registration.georeferencing and registration.transform
-    footprint = shapely.Polygon(Placement.of(registration).outline())
+    footprint = Placement.of(registration).footprint()
     shapely.prepare(footprint)
     left, top, right, bottom = bounding_box(registration.transform(lattice(registration.size, 33)), 2)
     side = CHUNK_PX if max(registration.size) > CHUNK_PX else max(right - left, bottom - top)
     done = [np.empty(0, np.int64) for _ in maps.layers]
     for x0, y0, x1, y1 in tiles((right - left, bottom - top), side):
         box = left + x0, top + y0, left + x1, top + y1
-        for k, frame in enumerate(maps.features(registration.georeferencing, box)):
+        for k, frame in enumerate(DrapedMaps(maps).features(registration.georeferencing, box)):
             frame = frame[~np.isin(frame.index, done[k]) & shapely.intersects(footprint, frame.geometry.to_numpy())]
             if len(frame):
                 yield k, frame, not len(done[k])

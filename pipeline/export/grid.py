@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -12,16 +13,18 @@ from affine import Affine
 from pyproj import CRS
 from pyproj.exceptions import ProjError
 
+from sar2map.pipeline.boxes import Box
 from sar2map.pipeline.errors import InputError
 from sar2map.pipeline.export.folder import PathLike
 from sar2map.pipeline.export.placement import (
-    Mapping,
     Placement,
     affine_mapping,
     bounding_box,
     near_longitude,
 )
+from sar2map.pipeline.nodes import Mapping, at_points
 from sar2map.pipeline.read.raster import open_raster
+from sar2map.solvers.compute import Array
 
 # An output may have this many pixels, or this many times those of its source if that is more:
 MOST_PIXELS = 10**9  # 4 GB a band, uncompressed, while it is written
@@ -42,6 +45,17 @@ class Grid:
         """From this grid's pixels to those of the placed raster."""
         to_map, across = affine_mapping(self.affine), placement.from_crs(self.crs)
         return lambda pixels: placement.to_shown(across.forward(to_map(pixels)))
+
+    def to_source_densely(self, placement: Placement) -> Callable[[Box], Array] | None:
+        """The same for every pixel of a box, if the placement follows terrain and so is too rough to interpolate."""
+        to_map, across, terrain = affine_mapping(self.affine), placement.from_crs(self.crs), placement.terrain
+        if terrain is None:
+            return None
+
+        def to_levels(pixels: Array) -> Array:
+            return terrain.sensor.level.to_pixels(across.forward(to_map(pixels)))
+
+        return lambda box: at_points(placement.from_uncorrected, terrain.draped(to_levels, box))
 
 
 @dataclass(frozen=True)
@@ -69,7 +83,7 @@ class GridChoice:
             _check_size(self.like.size, placement, "give --like a smaller raster")
             return _overlapping(self.like, placement)
         crs = self.crs or placement.crs
-        ring = _outline(placement, crs)
+        ring = outline_in(placement, crs)
         if self.resolution:
             affine = Affine.scale(self.resolution, -self.resolution)
         elif own and own.is_north_up and own.crs.equals(crs, ignore_axis_order=True):
@@ -119,8 +133,10 @@ def _grid_of(like: PathLike) -> Grid:
     return grid
 
 
-def _outline(placement: Placement, crs: CRS) -> Any:
-    ring = placement.from_crs(crs).backward(placement.outline())
+def outline_in(placement: Placement, crs: CRS) -> Any:
+    """Over terrain it winds, and is followed closely so that no spur is cut off."""
+    ring = placement.outline(steps=max(placement.size) // 4) if placement.terrain else placement.outline()
+    ring = placement.from_crs(crs).backward(ring)
     if not np.isfinite(ring).all():
         raise InputError(f"The scene lies outside the area of {crs.name}: choose another CRS.")
     return near_longitude(ring, crs, ring[0, 0])
@@ -128,7 +144,7 @@ def _outline(placement: Placement, crs: CRS) -> Any:
 
 def _overlapping(grid: Grid, placement: Placement) -> Grid:
     middle = affine_mapping(grid.affine)(np.array([grid.size]) / 2)[0, 0]
-    ring = near_longitude(_outline(placement, grid.crs), grid.crs, middle)
+    ring = near_longitude(outline_in(placement, grid.crs), grid.crs, middle)
     left, top, right, bottom = bounding_box(affine_mapping(~grid.affine)(ring))
     if right <= 0 or bottom <= 0 or left >= grid.size[0] or top >= grid.size[1]:
         raise InputError("The raster given to --like does not overlap the scene: give one of the same area.")

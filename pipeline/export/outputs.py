@@ -8,26 +8,35 @@ from typing import Any
 
 from sar2map.pipeline.credentials import public
 from sar2map.pipeline.export.error_raster import write_error_raster
-from sar2map.pipeline.export.folder import OUTPUTS
+from sar2map.pipeline.export.folder import OUTPUTS, TERRAIN_OUTPUTS
 from sar2map.pipeline.export.gcps import PLAIN_FRAME, qgis_frame, spline_points, write_qgis_points
 from sar2map.pipeline.export.geopackage import write_geopackage
-from sar2map.pipeline.export.grid import GridChoice
+from sar2map.pipeline.export.grid import GridChoice, own_grid
+from sar2map.pipeline.export.ortho import write_mask
 from sar2map.pipeline.export.placement import Placement
 from sar2map.pipeline.export.raster import write_placed
+from sar2map.pipeline.export.rpcs import corrected_rpcs
 from sar2map.pipeline.export.stac import write_stac
 from sar2map.pipeline.export.values import Values
 from sar2map.pipeline.export.vrt import vrt_text
 from sar2map.pipeline.read.maps import Maps
 from sar2map.pipeline.read.scene import Scene
 from sar2map.pipeline.registration import Registration
+from sar2map.pipeline.terrain.ground import Terrain
 
 log = logging.getLogger(__name__)
 
 
 def possible_outputs(registration: Registration, names: list[str]) -> list[str]:
-    """A refused scene gets only its report. A mosaic gets no control points, since a spline cannot jump at a seam."""
+    """A refused scene gets only its report. Control points cannot follow terrain, nor jump at a mosaic's seam."""
     if registration.reason is not None:
         return [name for name in names if name == "report"]
+    if isinstance(registration.georeferencing, Terrain):
+        if {"vrt", "points"} & set(names):
+            log.info("Control points cannot follow terrain, so none are written: use registered.tif")
+        has_rpcs = registration.terrain and registration.terrain["has_rpcs"]
+        return [name for name in names if name not in ("vrt", "points") and (has_rpcs or name != "rpcs")]
+    names = [name for name in names if name not in TERRAIN_OUTPUTS]
     if registration.transform and registration.transform.seams and {"vrt", "points"} & set(names):
         log.warning("Control points cannot follow a mosaic's seam, so none are written: use registered.tif")
         return [name for name in names if name not in ("vrt", "points")]
@@ -49,6 +58,14 @@ def write_outputs(
     if "raster" in names:
         how = write_placed(dataset, placement, Values.of_scene(dataset, scene.detected), choice, paths["raster"])
         notes["raster"] = f"The scene where it belongs, with its pixels {how}."
+    if "mask" in names:
+        write_mask(placement, choice.grid(placement, own_grid(dataset)), paths["mask"])
+        notes["mask"] = "On the same grid: 0 where the ground is seen, else 1 (layover) + 2 (shadow) + 4 (no height)."
+    if "rpcs" in names:
+        rpcs, error_px = corrected_rpcs(dataset.rpcs, registration)
+        text = vrt_text(dataset, dataset, rpcs, {"SAR2MAP_RPC_ERROR_PX": f"{error_px:.3f}"}, public)
+        paths["rpcs"].write_text(text, encoding="utf-8")
+        notes["rpcs"] = f"The original pixels, with corrected RPCs that are good to {max(error_px, 0.01):.2f} px."
     if "error" in names:
         write_error_raster(registration, paths["error"])
         notes["error"] = "The error (CE90) of every position, in metres."

@@ -10,10 +10,14 @@ import numpy as np
 from sar2map.pipeline.boxes import Box
 from sar2map.pipeline.export.placement import bounding_box, lattice
 from sar2map.pipeline.export.ties import Ties
+from sar2map.pipeline.read.georeferencing import Georeferencing
 from sar2map.pipeline.read.linework import clip
 from sar2map.pipeline.read.maps import Maps
 from sar2map.pipeline.read.scene import Scene
 from sar2map.pipeline.registration import Registration
+from sar2map.pipeline.terrain.cover import Cover
+from sar2map.pipeline.terrain.draped import DrapedMaps, Ridges
+from sar2map.pipeline.terrain.ground import Terrain
 from sar2map.pipeline.transform import Transform
 from sar2map.solvers.compute import Array
 from sar2map.solvers.segments import subdivide
@@ -54,15 +58,25 @@ class Comparison:
         box, georeferencing = _shown(registration), registration.georeferencing
         picture = Picture.of(scene, box)
 
-        def map_lines(transform: Transform | None) -> Array | None:
+        stated, draped = georeferencing, maps
+        if isinstance(georeferencing, Terrain) and registration.terrain:
+            ridges = Ridges(georeferencing, Cover.of(scene)) if registration.terrain["ridges_matched"] else None
+            stated, draped = scene.georeferencing, DrapedMaps(maps, ridges)
+
+        def map_lines(maps: Maps, georeferencing: Georeferencing | None, transform: Transform | None) -> Array | None:
             if not (georeferencing and transform):
                 return None
             reach = bounding_box(transform(lattice((box[2] - box[0], box[3] - box[1]), 9) + box[:2]), 4)
             lines = maps.lines(georeferencing, reach, 0.4 * (box[2] - box[0]) / picture.grey.shape[1]).segments
             return clip(transform.inverse(subdivide(lines, STRAIGHT_PX)[0] if transform.warp else lines, 0.02), box)[0]
 
-        before = map_lines(Transform() if registration.had_georeferencing else None)
-        return cls(picture, box == (0, 0, *registration.size), before, map_lines(registration.transform))
+        before = map_lines(maps, stated, Transform() if registration.had_georeferencing else None)
+        return cls(
+            picture,
+            box == (0, 0, *registration.size),
+            before,
+            map_lines(draped, georeferencing, registration.transform),
+        )
 
 
 def _shown(registration: Registration) -> Box:

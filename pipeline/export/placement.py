@@ -5,19 +5,22 @@ from __future__ import annotations
 import hashlib
 import json
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+import shapely
 from affine import Affine
 from pyproj import CRS
 
 from sar2map.pipeline.boxes import Box
+from sar2map.pipeline.nodes import Mapping, mesh
 from sar2map.pipeline.read.crs import Operation, full_turn, operation, unwrap
+from sar2map.pipeline.read.georeferencing import Georeferencing
 from sar2map.pipeline.registration import Registration
+from sar2map.pipeline.terrain.ground import Terrain
+from sar2map.pipeline.transform import Transform
 from sar2map.solvers.compute import Array
-
-Mapping = Callable[[Array], Array]  # from points to points, as arrays that end in 2
 
 EXPORT_TOLERANCE_PX = 0.05  # half of the 0.1 px within which every output agrees with `pixel_to_map`
 PROBES = 65  # points a side at which a form is checked: several to each bend of a warp or a GCP grid
@@ -31,17 +34,17 @@ class Placement:
     crs: CRS
     to_map: Mapping
     to_pixels: Mapping
-    to_shown: Mapping  # the same, but NaN for the ground that a mosaic skips at a seam
-    warped: bool  # whether the correction is non-rigid
-    fingerprint: str  # of the correction, so that a raster which has had it can be recognised
+    georeferencing: Georeferencing  # the one that was corrected
+    from_uncorrected: Mapping  # from its pixels to the raster's; NaN for the ground that a mosaic skips at a seam
+    transform: Transform
 
     @classmethod
     def of(cls, registration: Registration) -> Placement:
         georeferencing, transform = registration.georeferencing, registration.transform
         assert georeferencing and transform
 
-        def to_shown(xy: Array) -> Array:
-            pixels, is_shown = transform.nearest_inverse(georeferencing.to_pixels(xy))
+        def from_uncorrected(uncorrected: Array) -> Array:
+            pixels, is_shown = transform.nearest_inverse(uncorrected)
             return np.where(is_shown[..., None], pixels, np.nan)
 
         return cls(
@@ -49,10 +52,29 @@ class Placement:
             georeferencing.crs,
             lambda pixels: georeferencing.to_map(transform(pixels)),
             lambda xy: transform.inverse(georeferencing.to_pixels(xy)),
-            to_shown,
-            not transform.is_affine,
-            hashlib.sha256(json.dumps(transform.to_json()).encode()).hexdigest()[:16],
+            georeferencing,
+            from_uncorrected,
+            transform,
         )
+
+    @property
+    def warped(self) -> bool:
+        """Whether the correction is non-rigid."""
+        return bool(self.terrain) or not self.transform.is_affine
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of the correction, so that a raster which has had it can be recognised."""
+        correction = [self.transform.to_json(), self.terrain.to_json()] if self.terrain else self.transform.to_json()
+        return hashlib.sha256(json.dumps(correction).encode()).hexdigest()[:16]
+
+    @property
+    def terrain(self) -> Terrain | None:
+        return self.georeferencing if isinstance(self.georeferencing, Terrain) else None
+
+    def to_shown(self, xy: Array) -> Array:
+        """As `to_pixels`, but NaN for the ground that a mosaic skips at a seam."""
+        return self.from_uncorrected(self.georeferencing.to_pixels(xy))
 
     def from_crs(self, crs: CRS) -> Operation:
         """The way from `crs` to this placement's that PROJ prefers here."""
@@ -65,8 +87,16 @@ class Placement:
         cols, rows = [left, right, right, left, left], [top, top, bottom, bottom, top]
         return self.to_map(np.column_stack([np.interp(at, corners, cols), np.interp(at, corners, rows)]))
 
+    def footprint(self) -> shapely.Polygon:
+        """An outline that runs through layover may cross itself: this is the largest part of it."""
+        whole = shapely.Polygon(self.outline())
+        parts = [whole] if whole.is_valid else shapely.get_parts(shapely.make_valid(whole, method="structure"))
+        return max(parts, key=shapely.area)
+
     def affine(self) -> Affine | None:
         """The geotransform that places every pixel, if there is one."""
+        if self.terrain:
+            return None
         pixels = lattice(self.size, PROBES)
         xy, centre = self.to_map(pixels), pixels.mean(axis=0)
         linear = np.linalg.lstsq(pixels - centre, xy - xy.mean(axis=0))[0].T
@@ -80,10 +110,6 @@ class Placement:
 def lattice(size: tuple[int, int], side: int) -> Array:
     """`side` by `side` evenly spaced pixels, from corner to corner."""
     return mesh(np.linspace(0, size[0], side), np.linspace(0, size[1], side)).reshape(-1, 2)
-
-
-def mesh(cols: Array, rows: Array) -> Array:
-    return np.stack(np.meshgrid(cols, rows), axis=-1).astype(float)
 
 
 def tiles(size: tuple[int, ...], side: int) -> list[Box]:

@@ -16,7 +16,7 @@ from rasterio.errors import RasterioError
 
 from sar2map.pipeline.export.gcps import ControlPoints, quadratic_points
 from sar2map.pipeline.export.grid import Grid, GridChoice, own_grid
-from sar2map.pipeline.export.placement import Mapping, Placement
+from sar2map.pipeline.export.placement import Placement
 from sar2map.pipeline.export.resample import TILE_PX, Resampler
 from sar2map.pipeline.export.values import Values, common_type_name
 from sar2map.pipeline.export.vrt import vrt_text
@@ -38,20 +38,21 @@ def write_placed(source: Any, placement: Placement, values: Values, choice: Grid
             _write_cog(source, source, position, values, {**tags, PIXELS_TAG: "untouched"}, path)
         return "untouched"
     grid = choice.grid(placement, own_grid(source))
-    write_resampled(source, grid.to_source(placement), grid.size, grid, values, path, tags)
+    write_resampled(
+        Resampler(source, grid.to_source(placement), values, grid.to_source_densely(placement)),
+        grid.size,
+        grid,
+        path,
+        tags,
+    )
     return "resampled"
 
 
 def write_resampled(
-    source: Any,
-    to_source: Mapping,
-    size: tuple[int, int],
-    grid: Grid | None,
-    values: Values,
-    path: Path,
-    tags: dict[str, str],
+    resampler: Resampler, size: tuple[int, int], grid: Grid | None, path: Path, tags: dict[str, str]
 ) -> None:
     """GDAL writes a COG only as a copy, so the tiles go to an uncompressed file first."""
+    source, values = resampler.source, resampler.values
     dtype = common_type_name(source)
     layout = {"tiled": True, "blockxsize": TILE_PX, "blockysize": TILE_PX, "interleave": "band", "bigtiff": "yes"}
     with _workspace(path) as scratch:
@@ -61,8 +62,8 @@ def write_resampled(
                 plain, "w", "GTiff", *size, source.count, dtype=dtype, nodata=values.nodata, **layout
             )
         with target:
-            Resampler(source, to_source, values).write(target)
-        _check_whole(plain)
+            resampler.write(target)
+        check_whole(plain)
         with open_raster(plain) as pixels:
             _write_cog(pixels, source, grid, values, {**tags, PIXELS_TAG: "resampled"}, path)
 
@@ -101,10 +102,10 @@ def _write_cog(
         if pixels is metadata:
             _check_readable(pixels.name)
         raise
-    _check_whole(path, TRAILER_BYTES)
+    check_whole(path, TRAILER_BYTES)
 
 
-def _check_whole(path: Path, trailer_bytes: int = 0) -> None:
+def check_whole(path: Path, trailer_bytes: int = 0) -> None:
     """A write that fails while GDAL closes a file raises nothing, so look for every tile."""
     room = path.stat().st_size - trailer_bytes
     try:

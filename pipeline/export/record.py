@@ -12,9 +12,12 @@ import numpy as np
 
 from sar2map.pipeline.credentials import public
 from sar2map.pipeline.errors import InputError
+from sar2map.pipeline.export.folder import HEIGHTS
 from sar2map.pipeline.export.record_rules import check_record
 from sar2map.pipeline.read.georeferencing import Georeferencing
 from sar2map.pipeline.registration import Accuracy, Check, ErrorMap, Matches, Registration
+from sar2map.pipeline.terrain.ground import Terrain
+from sar2map.pipeline.terrain.sensor import Sensor
 from sar2map.pipeline.transform import Transform
 
 FORMAT = "sar2map-result"
@@ -30,7 +33,7 @@ class Sources:
     scene: str  # a name that rasterio can open
     maps: Any  # from `Maps.to_json`
     detected: dict[str, Any]  # under "scene" and "maps"
-    ignored_georeferencing: Any = None  # the scene's own, from `Georeferencing.to_json`, if it was set aside
+    ignored_georeferencing: Any = None  # the scene's own, from `Georeferencing.to_json`, if another took its place
     fingerprints: Any = None  # under "scene" and "maps"; a record of version 1 has none
 
     def public(self) -> Sources:
@@ -56,6 +59,7 @@ def write_record(registration: Registration, sources: Sources, path: Path) -> No
         "accuracy": registration.accuracy and asdict(registration.accuracy),
         "checks": [asdict(check) for check in registration.checks],
         **asdict(sources.public()),
+        "terrain": registration.terrain,
         "search": registration.search,
         "seconds": registration.seconds,
         "size": registration.size,
@@ -71,6 +75,10 @@ def write_record(registration: Registration, sources: Sources, path: Path) -> No
     }
     lines = [f"{json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in stored.items()]
     path.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
+    if isinstance(registration.georeferencing, Terrain):
+        from sar2map.pipeline.export.ortho import write_heights
+
+        write_heights(registration.georeferencing.heights, path.with_name(HEIGHTS))
 
 
 def read_record(path: Path) -> tuple[Registration, Sources]:
@@ -78,7 +86,7 @@ def read_record(path: Path) -> tuple[Registration, Sources]:
         stored = json.loads(path.read_bytes())
         _check_format(stored, path)
         check_record(stored)
-        return _registration(stored), Sources(*(stored.get(each.name) for each in fields(Sources)))
+        return _registration(stored, path), Sources(*(stored.get(each.name) for each in fields(Sources)))
     except OSError as error:
         raise InputError(
             f"Cannot read {path} ({error.strerror}): give a folder that `sar2map register` has finished writing."
@@ -116,13 +124,22 @@ def _check_format(stored: dict[str, Any], path: Path) -> None:
         )
 
 
-def _registration(stored: dict[str, Any]) -> Registration:
-    """Version 1 has no errors, no notes, no seams, and no direction of the correction."""
+def _georeferencing(stored: dict[str, Any], path: Path) -> Georeferencing:
+    if "sensor" not in stored:
+        return Georeferencing.from_json(stored)
+    from sar2map.pipeline.export.ortho import read_heights
+
+    grid, fingerprint = Georeferencing.from_json(stored["heights"]["grid"]), stored["heights"]["fingerprint"]
+    return Terrain.of(Sensor.from_json(stored["sensor"]), read_heights(path.with_name(HEIGHTS), grid, fingerprint))
+
+
+def _registration(stored: dict[str, Any], path: Path) -> Registration:
+    """Version 1 has no errors, no notes, no seams, no terrain, and no direction of the correction."""
     (width, height), errors = stored["size"], stored.get("errors")
     registration = Registration(
         reason=stored["reason"],
         size=(int(width), int(height)),
-        georeferencing=stored["georeferencing"] and Georeferencing.from_json(stored["georeferencing"]),
+        georeferencing=stored["georeferencing"] and _georeferencing(stored["georeferencing"], path),
         transform=stored["transform"] and Transform.from_json(stored["transform"]),
         accuracy=stored["accuracy"] and _accuracy(stored["accuracy"]),
         checks=tuple(
@@ -135,6 +152,7 @@ def _registration(stored: dict[str, Any]) -> Registration:
         seconds=stored["seconds"],
         errors=ErrorMap(errors["cell_px"], np.array(errors["ce90_m"], float)) if errors else None,
         notes=tuple(stored.get("notes", ())),
+        terrain=stored.get("terrain"),
     )
     placed = registration.georeferencing is not None and registration.transform is not None
     if registration.status != stored["status"] or (registration.reason is None and not placed):

@@ -10,6 +10,7 @@ from sar2map.pipeline.read.georeferencing import Georeferencing
 from sar2map.pipeline.read.radiometry import UNITS
 from sar2map.pipeline.read.scene import MOST_PIXELS
 from sar2map.pipeline.registration import LINE_KINDS
+from sar2map.pipeline.terrain.sensor import DEGREE
 from sar2map.solvers.compute import Array
 
 LARGEST = 1e12  # no coordinate, in pixels or in any unit of length, comes near this
@@ -46,18 +47,37 @@ def check_record(stored: dict[str, Any]) -> None:
             not is_placed or _numbers([accuracy[key] for key in ("pixel_m", "ce90_m", "coverage")], 3)[0] > 0,
             "accuracy",
         )
+    if terrain := stored.get("terrain"):
+        _require_types(terrain, geometry=str, dem=list, has_rpcs=bool, ridges_matched=bool)
+    _require(terrain or "sensor" not in (stored["georeferencing"] or ()), "terrain")
     if matches := stored["matches"]:
-        _check_matches(matches, len(stored["maps"]["layers"]))
+        _check_matches(matches, len(stored["maps"]["layers"]) + bool(terrain and terrain["ridges_matched"]))
     _check_sources(stored)
 
 
 def _check_georeferencing(stored: dict[str, Any], size: Array) -> None:
-    if "gcps" in stored:
+    if "sensor" in stored:
+        _check_sensor(stored["sensor"], size)
+        _check_georeferencing(stored["heights"]["grid"], size)
+    elif "gcps" in stored:
         _require((_numbers(stored["gcps"]["size"], 2) == size).all(), "gcps")
         _require(_numbers(stored["gcps"]["pixels"], 2).shape == _numbers(stored["gcps"]["xy"], 2).shape, "gcps")
     else:
         _check_matrix(np.reshape(stored["affine"], (2, 3)))
     _require(Georeferencing.from_json({"crs": stored["crs"], "affine": [1, 0, 0, 0, 1, 0]}).crs.geodetic_crs, "crs")
+
+
+def _check_sensor(stored: dict[str, Any], size: Array) -> None:
+    _check_georeferencing(stored["level"], size)
+    box, powers, terms = _numbers(stored["box"], 4), _numbers(stored["powers"], 3), _numbers(stored["terms"], 2)
+    _require((box[2:] > box[:2]).all() and _numbers([stored["height_m"]], 1).size, "sensor")
+    _require(
+        powers.ndim == terms.ndim == 2 and len(powers) == len(terms) and set(powers.flat) <= {*range(DEGREE + 1)},
+        "sensor",
+    )
+    if bands := stored["bands"]:
+        ends, terms = _numbers(bands["ends"], len(bands["ends"])), _numbers(bands["terms"], len(bands["terms"][0]))
+        _require(terms.ndim == 2 and len(terms) == len(ends) + 1 and _numbers([bands["width"]], 1) > 0, "bands")
 
 
 def _check_matrix(stored: Any) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,14 +13,15 @@ from rasterio.errors import RasterioError
 from rasterio.windows import Window
 
 from sar2map.pipeline.boxes import Box
-from sar2map.pipeline.export.placement import Mapping, bounding_box, mesh, tiles
+from sar2map.pipeline.export.placement import tiles
 from sar2map.pipeline.export.values import Values, common_dtype
+from sar2map.pipeline.nodes import WIDEST_STEP, Mapping, between_nodes, close_nodes, nodes_of, span
 from sar2map.pipeline.read.raster import damaged
 from sar2map.solvers.compute import Array, kernel, parallel_map
 
 TILE_PX = 512
 NODE_SPACING_PX = 32  # at most this many source pixels lie between nodes, where the mapping is evaluated exactly
-NODE_ERROR_PX = 0.01  # nodes close up until interpolating between them is this good
+COARSE_NODES = 8  # each way, that find what a tile needs of the source
 MAX_WINDOW_PX = 2048  # a side of the source read at once, which bounds the memory on a much coarser grid
 WIDEN_FROM = 1.25  # source pixels to an output pixel; below this, bilinear interpolation skips none of them
 DB = math.log(10) / 10
@@ -32,6 +34,7 @@ class Resampler:
     source: Any
     to_source: Mapping
     values: Values
+    densely: Callable[[Box], Array] | None = None  # the same for all of a box, where nodes would not do
     lock: threading.Lock = field(default_factory=threading.Lock)  # GDAL's datasets serve one thread at a time
 
     def write(self, target: Any) -> None:
@@ -53,8 +56,9 @@ class Resampler:
         shape = (bottom - top, right - left)
         values = np.full((len(self.values.laws), *shape), self.values.nodata or 0, common_dtype(self.source))
         valid = np.zeros(shape, bool)
-        coarse = self._nodes(box, max(shape) / 4)
-        window, scale = self._window(coarse), _scale(coarse, max(shape) / 4)
+        coarse = nodes_of(self.to_source, box, spacing := max(shape) / COARSE_NODES)
+        scale = _scale(coarse, spacing)
+        window = self._window(coarse, NODE_SPACING_PX + (spacing * scale.max() if self.densely else 0))
         if window is None:
             return values, valid
         if max(shape) > 1 and max(window[2] - window[0], window[3] - window[1]) > MAX_WINDOW_PX:
@@ -62,37 +66,19 @@ class Resampler:
                 part = self._tile((left + x0, top + y0, left + x1, top + y1))
                 values[:, y0:y1, x0:x1], valid[y0:y1, x0:x1] = part
             return values, valid
-        nodes, step = self._close_nodes(box, float(np.clip(NODE_SPACING_PX // scale.max(), 1, 64)))
+        step = float(np.clip(NODE_SPACING_PX // scale.max(), 1, WIDEST_STEP))
+        at = self.densely(box) if self.densely else between_nodes(*close_nodes(self.to_source, box, step), *shape)
         radius = np.where(scale < WIDEN_FROM, 1.0, scale)
-        if window := self._window(nodes, radius.max()):
-            at = _between_nodes(nodes - window[:2], step, *shape)
+        if window := self._window(at, radius.max()):
+            at -= window[:2]
             for band, (pixels, usable) in enumerate(zip(*self._read(window), strict=True)):
                 found, inside = self._sample(band, pixels, usable, at, radius)
                 np.copyto(values[band], found, where=inside, casting="unsafe")
                 valid |= inside
         return values, valid
 
-    def _close_nodes(self, box: Box, step: float) -> tuple[Array, float]:
-        """Linear interpolation misses by an eighth of the second difference, which goes as the step squared."""
-        nodes = self._nodes(box, step)
-        if step > 1 and np.isnan(nodes).any() and not np.isnan(nodes).all():  # as at the rim of a mosaic's gap
-            return self._close_nodes(box, 1.0)
-        error_px = sum(np.nan_to_num(np.abs(np.diff(nodes, 2, axis))).max() for axis in range(2)) / 8
-        if error_px <= NODE_ERROR_PX or step == 1:
-            return nodes, step
-        return self._close_nodes(box, max(float(math.floor(step * math.sqrt(NODE_ERROR_PX / error_px))), 1.0))
-
-    def _nodes(self, box: Box, step: float) -> Array:
-        """Where output pixels lie in the source, every `step` from the first one's centre to past the last."""
-        cols, rows = (box[i] + 0.5 + step * np.arange((box[i + 2] - box[i] - 1) // step + 3) for i in range(2))
-        nodes = self.to_source(mesh(cols, rows).reshape(-1, 2))
-        return np.where(np.isfinite(nodes), nodes, np.nan).reshape(len(rows), len(cols), 2)
-
-    def _window(self, nodes: Array, radius: float = NODE_SPACING_PX) -> Box | None:
-        points = nodes[np.isfinite(nodes).all(axis=2)]
-        if not len(points):
-            return None
-        left, top, right, bottom = bounding_box(points, radius + 1)
+    def _window(self, points: Array, radius: float) -> Box | None:
+        left, top, right, bottom = span(points, radius + 1) or (0, 0, 0, 0)
         box = max(left, 0), max(top, 0), min(right, self.source.width), min(bottom, self.source.height)
         return box if box[0] < box[2] and box[1] < box[3] else None
 
@@ -136,22 +122,6 @@ def _to_power(values: Array, law: str) -> Array:
 
 def _from_power(power: Array, law: str) -> Array:
     return np.sqrt(power) if law == "amplitude" else np.log(power) / DB if law == "db" else power
-
-
-@kernel
-def _between_nodes(nodes: Array, step: float, height: int, width: int) -> Array:
-    at = np.empty((height, width, 2))
-    for row in range(height):
-        j = int(row / step + 1e-9)
-        v = row / step - j
-        for col in range(width):
-            i = int(col / step + 1e-9)
-            u = col / step - i
-            for axis in range(2):
-                upper = nodes[j, i, axis] * (1 - u) + nodes[j, i + 1, axis] * u
-                lower = nodes[j + 1, i, axis] * (1 - u) + nodes[j + 1, i + 1, axis] * u
-                at[row, col, axis] = upper * (1 - v) + lower * v
-    return at
 
 
 @kernel

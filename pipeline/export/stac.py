@@ -25,6 +25,8 @@ from sar2map.solvers.compute import Array
 PROJECTION = "https://stac-extensions.github.io/projection/v2.0.0/schema.json"
 ASSETS = {
     "raster": ("image/tiff; application=geotiff; profile=cloud-optimized", "data"),
+    "mask": ("image/tiff; application=geotiff", "metadata"),
+    "rpcs": ("application/xml", "metadata"),
     "error": ("image/tiff; application=geotiff", "metadata"),
     "vrt": ("application/xml", "metadata"),
     "points": ("text/csv", "metadata"),

@@ -10,6 +10,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 import numpy as np
 from rasterio.dtypes import dtype_rev, typename_fwd
 from rasterio.enums import MaskFlags
+from rasterio.rpc import RPC
 
 from sar2map.pipeline.credentials import public
 from sar2map.pipeline.export.gcps import ControlPoints, heights_at
@@ -26,7 +27,7 @@ NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f]")
 def vrt_text(
     pixels: Any,
     metadata: Any,
-    position: Grid | ControlPoints | None,
+    position: Grid | ControlPoints | RPC | None,
     tags: dict[str, str],
     named: Callable[[str], str] = str,
 ) -> str:
@@ -39,6 +40,8 @@ def vrt_text(
     if isinstance(position, Grid):
         SubElement(root, "SRS").text = position.crs.to_wkt()
         SubElement(root, "GeoTransform").text = ", ".join(repr(float(term)) for term in position.affine.to_gdal())
+    elif isinstance(position, RPC):
+        _add_tags(root, {key: str(text) for key, text in position.to_gdal().items()}, domain="RPC")
     elif position:  # with a geotransform beside them, gdalwarp would ignore the points
         listed = SubElement(root, "GCPList", Projection=position.crs.to_wkt())
         table = np.column_stack([position.pixels, position.xy, heights_at(position.pixels, metadata)])
@@ -96,8 +99,8 @@ def _add_source(band_element: Element, name: str, band: str) -> None:
     SubElement(source, "SourceBand").text = band
 
 
-def _add_tags(parent: Element, tags: dict[str, str]) -> None:
+def _add_tags(parent: Element, tags: dict[str, str], **attributes: str) -> None:
     if tags:
-        element = SubElement(parent, "Metadata")
+        element = SubElement(parent, "Metadata", attributes)
         for key, text in tags.items():
             SubElement(element, "MDI", key=key).text = ADDRESS.sub(lambda found: public(found[0]), text)

@@ -14,6 +14,7 @@ from sar2map.pipeline.judge.findings import Findings
 from sar2map.pipeline.locate.scope import Scope
 from sar2map.pipeline.read.maps import Maps
 from sar2map.pipeline.registration import Accuracy, Check
+from sar2map.pipeline.terrain.ground import Terrain
 from sar2map.solvers.compute import Array
 
 THIN_OVERLAP = 0.1  # of the scene
@@ -26,14 +27,22 @@ _REASONS = {
     "shows another place. A layer with other features, such as roads or water, may settle it.",
     "variety": "Only a few straight lines match, and those could fit anywhere. Add a layer with more features.",
     "regions": "The map fits part of the scene, but another part clearly belongs elsewhere. {parts} Register the parts "
-    "separately or, if the ground is steep, terrain-correct the scene.",
+    "separately or, if the ground is steep, {steep}.",
     "confirmed": "One part of the scene matches the map, but the rest does not bear it out. If the ground is steep, "
-    "terrain-correct the scene. If the map is right only there, cut the scene to that part.",
+    "{steep}. If the map is right only there, cut the scene to that part.",
     "relief": "The ground is too rough to follow from this map: parts of the scene do not match where their "
-    "surroundings do. Terrain-correct the scene, or add a layer with more features.",
-    "precision": "The matches are too few or too nearly parallel to fix the position. Add a layer with more features.",
+    "surroundings do. Add a layer with more features, or {steep}.",
+    "precision": "The matches are too few or too nearly parallel to fix the position. Add a layer with more features "
+    "or, if the ground is steep, {steep}.",
     "model": "The model that was asked for cannot fit all parts of the scene. Leave out --model.",
 }
+UNFOLLOWED_REASON = (
+    "The scene is not terrain-corrected, and its ground control points show mountains that this map cannot follow: its "
+    "lines may fit while the slopes beside them lie far off. Give a DEM with --dem."
+)
+UNFOLLOWED_NOTE = (
+    "The scene is not terrain-corrected, and has hills where the map confirms nothing. Give a DEM with --dem."
+)
 
 
 def reason_for(checks: Sequence[Check], findings: Findings | None, scope: Scope, maps: Maps) -> str | None:
@@ -42,25 +51,36 @@ def reason_for(checks: Sequence[Check], findings: Findings | None, scope: Scope,
     if not names:
         return None
     failed = "regions" if names[:2] == ["rival", "regions"] else names[0]  # a mosaic's parts are each other's rivals
+    steep = (
+        "check the DEM, or give a finer one" if isinstance(scope.georeferencing, Terrain) else "give a DEM with --dem"
+    )
+    if not maps.layers:
+        return (
+            "The scene does not show the DEM's relief clearly enough to be placed by that alone: the ground is too "
+            "flat, the DEM too coarse, or the shading was taken out. Give a map too."
+        )
     if failed == "regions":
         assert findings
         parts = (
             f"That in {_place(box)} lies {heading(findings.to_metres @ jump)} of where the rest would put it."
             for box, jump in findings.misplaced[:MOST_NAMED]
         )
-        return _REASONS[failed].format(parts=" ".join(parts))
+        return _REASONS[failed].format(parts=" ".join(parts), steep=steep)
     if failed != "model" and (overlap := _overlap(scope, maps)) < THIN_OVERLAP:
         return (
             f"The map and the scene overlap too little: as georeferenced, the map covers {overlap:.0%} of the scene. "
             f"Give a map of more of it. {_remedy(scope)}"
         )
-    return f"{_REASONS[failed]} {_remedy(scope)}" if failed in ("evidence", "rival", "variety") else _REASONS[failed]
+    if failed in ("evidence", "rival", "variety"):
+        mountains = f" If the ground is mountainous, {steep}." if scope.georeferencing else ""
+        return f"{_REASONS[failed]} {_remedy(scope)}{mountains}"
+    return _REASONS[failed].format(steep=steep)
 
 
 def notes_on(findings: Findings, examination: Examination, maps: Maps) -> tuple[str, ...]:
     looks = examination.fit.overlay.view.looks
     notes = [
-        f"The map's layers disagree: {maps.layers[layer].layer} (layer {layer + 1} of {len(maps.layers)}) lies "
+        f"The map's layers disagree: {_layer_name(maps, layer)} lies "
         f"{heading(findings.to_metres @ jump * looks)} of the others, and was set aside. Check its CRS and datum."
         for layer, jump in examination.layers_apart.items()
     ]
@@ -100,6 +120,11 @@ def heading(move_m: Array) -> str:
         f"{abs(part):,.{0 if abs(part) >= 10 else 1 if abs(part) >= 1 else 2}f} m {names[int(part < 0)]}"
         for part, names in zip(move_m, sides, strict=True)
     )
+
+
+def _layer_name(maps: Maps, layer: int) -> str:
+    count = len(maps.layers)
+    return f"{maps.layers[layer].layer} (layer {layer + 1} of {count})" if layer < count else "the relief of the DEM"
 
 
 def _place(box: Array) -> str:

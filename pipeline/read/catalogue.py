@@ -46,7 +46,7 @@ def find_sources(maps: Any, layer: str | Sequence[str] | None, where: str | None
     """Every layer that holds lines or polygons, or those named."""
     given = list(maps) if isinstance(maps, list | tuple) else [maps]
     if not given:
-        raise InputError("No map was given: give at least one file of lines or polygons.")
+        raise InputError("No map was given: give at least one file of lines or polygons, or a DEM of mountains.")
     openers = _chosen([layers_of(each, k) for k, each in enumerate(given)], layer)
     sources = _filtered(openers, where or None)
     for source in sources:

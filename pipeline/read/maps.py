@@ -39,9 +39,18 @@ class MapLines:
 
 
 def open_maps(
-    maps: Any, layer: str | Sequence[str] | None = None, where: str | None = None, map_crs: Any = None
+    maps: Any,
+    layer: str | Sequence[str] | None = None,
+    where: str | None = None,
+    map_crs: Any = None,
+    has_dem: bool = False,
 ) -> Maps:
-    """Open a path, a GeoDataFrame or a list of them. `where` is an SQL condition; `map_crs` replaces the stated CRS."""
+    """Open a path, a GeoDataFrame or a list of them. `where` is an SQL condition; `map_crs` replaces the stated CRS.
+
+    The list may be empty if the scene `has_dem`, which is a map too.
+    """
+    if has_dem and isinstance(maps, list | tuple) and not maps:
+        return Maps([], [])
     sources = find_sources(maps, layer, where)
     log.info("Map: %s", ", ".join(source.name for source in sources))
     return Maps(sources, [source_crs(source, map_crs) for source in sources])

@@ -145,7 +145,7 @@ class Scene:
             window = Window(left + first_column * looks, top + row * looks, columns * looks, height * looks)
             with self.raster.borrow() as dataset:
                 stored, mask = self._bands.read(dataset, window, (height * samples, columns * samples))
-            power = _multilook(self._power(self._bands.values(stored, mask, self._fill)), samples)
+            power = multilook(self._power(self._bands.values(stored, mask, self._fill)), samples)
             power += self._floor
             np.log(power, out=image[row : row + height, first_column:last_column])
 
@@ -160,7 +160,7 @@ class Scene:
         return np.minimum(power, 1e30, out=power)  # so that sums stay finite in float32
 
 
-def _multilook(power: Array, looks: int) -> Array:
+def multilook(power: Array, looks: int) -> Array:
     if looks == 1:
         return power
     missing = np.isnan(power)

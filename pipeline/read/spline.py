@@ -6,6 +6,7 @@ The spline is sampled on a lattice and split into an affine and a `Warp`: map = 
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -21,6 +22,13 @@ REACH_PX = 512  # control points this far outside the scene still shape the latt
 
 def fit(pixels: Array, xy: Array, size: tuple[int, int]) -> tuple[Array, Warp]:
     """The 2 x 3 affine matrix and the warp, for a scene of this width and height."""
+    return _fit(np.hstack([pixels, xy]).astype(float).tobytes(), (int(size[0]), int(size[1])))
+
+
+@lru_cache(maxsize=4)
+def _fit(table: bytes, size: tuple[int, int]) -> tuple[Array, Warp]:
+    """A scene is opened again for every write, and a full frame's spline takes longer than a small output."""
+    pixels, xy = np.hsplit(np.frombuffer(table).reshape(-1, 4).copy(), 2)
     low = np.clip(pixels.min(axis=0), -REACH_PX, 0)
     high = np.clip(pixels.max(axis=0), size, np.add(size, REACH_PX))
     spline = ThinPlate(pixels, xy)

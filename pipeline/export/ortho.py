@@ -1,0 +1,100 @@
+"""What a result over terrain adds: the mask of layover and shadow, and the heights that it cannot do without."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+import rasterio
+import shapely
+from affine import Affine
+from rasterio.errors import RasterioError
+from rasterio.features import geometry_mask
+from rasterio.windows import Window
+
+from sar2map.pipeline.boxes import Box
+from sar2map.pipeline.errors import InputError
+from sar2map.pipeline.export.grid import Grid, outline_in
+from sar2map.pipeline.export.placement import Placement, affine_mapping, near_longitude, tiles
+from sar2map.pipeline.export.raster import check_whole
+from sar2map.pipeline.nodes import at_pixels
+from sar2map.pipeline.read.files import quietly
+from sar2map.pipeline.read.georeferencing import Georeferencing
+from sar2map.pipeline.read.products import PIXELS_TAG
+from sar2map.pipeline.read.raster import open_raster
+from sar2map.pipeline.read.viewport import lattice
+from sar2map.pipeline.terrain.heights import Heights
+from sar2map.pipeline.terrain.sight import LAYOVER, NO_HEIGHT, SHADOW, Swath, flag_step_px
+from sar2map.solvers.compute import Array, parallel_map, thread_count
+
+OUTSIDE = 255
+TILE_PX = 1024  # each is drawn with all the slopes around it that can matter, so smaller ones waste time
+LAYOUT = {"driver": "GTiff", "tiled": True, "compress": "deflate", "zlevel": 1, "bigtiff": "if_safer"}
+
+
+def write_mask(placement: Placement, grid: Grid, path: Path) -> None:
+    terrain, to_map, across = placement.terrain, affine_mapping(grid.affine), placement.from_crs(grid.crs)
+    assert terrain
+    middle = to_map(np.array([grid.size]) / 2)[0, 0]
+    ring = affine_mapping(~grid.affine)(near_longitude(outline_in(placement, grid.crs), grid.crs, middle))
+    footprint = shapely.make_valid(shapely.Polygon(ring), method="structure").simplify(0.5)
+
+    def to_levels(pixels: Array) -> Array:
+        return terrain.sensor.level.to_pixels(across.forward(to_map(pixels)))
+
+    def draw(box: Box, inside: Array) -> Array:
+        levels = to_levels(lattice(box))
+        swath = Swath.over(terrain, levels, flag_step_px(terrain, float(np.ptp(levels, axis=0).max()) / TILE_PX / 2))
+        flags = swath.flags_at(at_pixels(lambda pixels: swath.to_cells(to_levels(pixels)), box))
+        return np.where(inside, flags, np.uint8(OUTSIDE))
+
+    profile = {"crs": grid.crs.to_wkt(), "transform": grid.affine, "nodata": OUTSIDE, "num_threads": thread_count()}
+    boxes = [box for box in tiles(grid.size, TILE_PX) if footprint.intersects(shapely.box(*box))]
+    with rasterio.open(
+        path, "w", width=grid.size[0], height=grid.size[1], count=1, dtype="uint8", **profile, **LAYOUT
+    ) as file:
+        file.descriptions = (f"Sum of {LAYOVER} for layover, {SHADOW} for shadow and {NO_HEIGHT} for no height",)
+        file.update_tags(**{PIXELS_TAG: "mask"})
+        for start in range(0, len(boxes), batch := 4 * thread_count()):
+            some = [(box, _inside(footprint, box)) for box in boxes[start : start + batch]]
+            for (box, _), flags in zip(some, parallel_map(lambda each: draw(*each), some), strict=True):
+                file.write(flags, 1, window=Window.from_slices(box[1::2], box[::2]))
+    check_whole(path)
+
+
+def _inside(footprint: shapely.Geometry, box: Box) -> Array:
+    part = shapely.clip_by_rect(footprint, box[0] - 1, box[1] - 1, box[2] + 1, box[3] + 1)
+    if part.contains(shapely.box(*box)):
+        return np.array(True)
+    with quietly():
+        return geometry_mask([part], (box[3] - box[1], box[2] - box[0]), Affine.translation(*box[:2]), invert=True)
+
+
+def write_heights(heights: Heights, path: Path) -> None:
+    bands = [heights.posts] if heights.doubts is None else [heights.posts, heights.doubts]
+    (rows, columns), grid = heights.posts.shape, heights.grid
+    profile = {"crs": grid.crs.to_wkt(), "transform": grid.affine, "predictor": 3, "num_threads": thread_count()}
+    with rasterio.open(
+        path, "w", width=columns, height=rows, count=len(bands), dtype="float32", interleave="band", **profile, **LAYOUT
+    ) as file:
+        file.descriptions = ("Metres above the ellipsoid", "Doubt of a filled gap, as a code")[: len(bands)]
+        file.update_tags(**{PIXELS_TAG: "heights"})
+        for number, band in enumerate(bands, 1):
+            for top in range(0, rows, TILE_PX):
+                part = band[top : top + TILE_PX].astype(np.float32, copy=False)
+                file.write(part, number, window=Window(0, top, columns, len(part)))
+    check_whole(path)
+
+
+def read_heights(path: Path, grid: Georeferencing, fingerprint: str) -> Heights:
+    remedy = "keep it beside result.json, or register the scene again."
+    if not path.is_file():
+        raise InputError(f"{path} is missing, and holds the heights of this result: {remedy}")
+    with open_raster(str(path)) as file:
+        try:
+            heights = Heights(grid, file.read(1), file.read(2, out_dtype="uint8") if file.count > 1 else None)
+        except RasterioError:
+            heights = None
+    if not (heights and heights.fingerprint == fingerprint and np.isfinite(heights.range_m).all()):
+        raise InputError(f"{path} is damaged, or is not the one that was written with this result: {remedy}")
+    return heights

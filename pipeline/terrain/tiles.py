@@ -1,0 +1,150 @@
+"""Finding the rasters of heights in what a user gives as a DEM: files, folders, open datasets or DataArrays."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from affine import Affine
+from pyproj import CRS
+from pyproj.exceptions import CRSError
+from rasterio.errors import RasterioError
+from rasterio.windows import Window
+
+from sar2map.pipeline.errors import InputError
+from sar2map.pipeline.read.crs import is_on_earth
+from sar2map.pipeline.read.files import GDAL_NAME, absolute_name, members, suffix
+from sar2map.pipeline.read.products import PIXELS_TAG
+from sar2map.pipeline.read.raster import damaged, open_raster
+from sar2map.solvers.compute import Array
+
+SUFFIXES = (".tif", ".tiff", ".hgt", ".hgt.zip", ".dt0", ".dt1", ".dt2", ".dem", ".asc", ".bil", ".img", ".nc", ".vrt")
+NOT_HEIGHTS = re.compile(r"(?i)_(wbm|edm|flm|hem|acm|num|msk|stk|ql\w*)\.|(^|/)(\.|preview/|auxfiles/)")  # beside tiles
+FOOT_M = 0.3048
+EVEN = 1e-2  # a DataArray's coordinates may depart from a regular grid by this share of a step, as float32 ones do
+
+
+@dataclass(frozen=True, eq=False)
+class Tile:
+    file: str | None  # None if it is held in memory
+    crs: CRS  # with its vertical part, if it states one
+    affine: Affine
+    size: tuple[int, int]
+    read: Callable[[Window, tuple[int, int]], Array]  # a window, sampled to a shape; in metres, with NaN for no data
+
+    def __str__(self) -> str:
+        return self.file or "that was given"
+
+
+def find_tiles(dem: Any) -> list[Tile]:
+    tiles = [tile for given in (dem if isinstance(dem, list | tuple) else [dem]) for tile in _tiles_of(given)]
+    if not tiles:
+        raise InputError("The DEM holds no raster of heights: give GeoTIFF or HGT tiles, or the folder that has them.")
+    return tiles
+
+
+def _tiles_of(given: Any) -> Iterator[Tile]:
+    if hasattr(given, "dims") and hasattr(given, "dtype"):
+        yield _of_array(given)
+    elif hasattr(given, "read") and hasattr(given, "transform"):
+        yield _of_dataset(given, None)
+    elif not isinstance(given, str | os.PathLike):
+        raise InputError(f"A DEM must be a path, an open dataset or a DataArray, not a {type(given).__name__}.")
+    else:
+        name = absolute_name(given)
+        if not GDAL_NAME.match(name) and not os.path.lexists(name):
+            raise InputError(f"The DEM {name} does not exist: check the path.")
+        is_many = Path(name).is_dir() or (suffix(name) == ".zip" and not name.lower().endswith(".hgt.zip"))
+        held = members(name, "*", "*/*") if is_many and not Path(name).is_dir() else {}
+        held = held or {each.relative_to(name).as_posix(): str(each) for each in sorted(Path(name).rglob("*"))}
+        names = [each for at, each in held.items() if at.lower().endswith(SUFFIXES) and not NOT_HEIGHTS.search(at)]
+        for each in names if is_many else [name]:
+            with open_raster(each) as dataset:
+                if not (is_many and PIXELS_TAG in dataset.tags()):
+                    yield _of_dataset(dataset, each)
+
+
+def _of_dataset(dataset: Any, file: str | None) -> Tile:
+    name, kinds = file or dataset.name, set(dataset.dtypes)
+    if not dataset.count:
+        raise InputError(f"The DEM {name} holds several rasters: name one, such as {dataset.subdatasets[0]}.")
+    if kinds & {"uint8", "int8"} or "complex" in dataset.dtypes[0]:
+        raise InputError(
+            f"The DEM {name} holds {dataset.dtypes[0]} values, as a hillshade or an image does: give heights in metres."
+        )
+    if not dataset.crs or dataset.transform.is_identity or dataset.transform.is_degenerate:
+        raise InputError(f"The DEM {name} has no CRS or no geotransform: set them, for example with gdal_edit.")
+    crs = _checked_crs(dataset.crs.to_wkt(version="WKT2_2019"), name)
+    opener = partial(open_raster, file) if file else partial(nullcontext, dataset)
+    read = partial(_read_dataset, opener, _unit_m(crs, dataset.units[0]))
+    return Tile(file, crs, dataset.transform, (dataset.width, dataset.height), read)
+
+
+def _read_dataset(opener: Any, unit_m: float, window: Window, shape: tuple[int, int]) -> Array:
+    with opener() as dataset:
+        try:
+            values = dataset.read(1, window=window, out_shape=shape, out_dtype="float32", masked=True)
+        except RasterioError as error:
+            raise damaged(dataset, error) from None
+        with np.errstate(over="ignore"):
+            return (values.filled(np.nan) * dataset.scales[0] + dataset.offsets[0]) * unit_m
+
+
+def _of_array(array: Any) -> Tile:
+    array = array.squeeze()
+    axes = [next((d for d in array.dims if str(d).lower() in names), None) for names in _AXES]
+    if array.ndim != 2 or None in axes or not all(axis in array.coords for axis in axes):
+        raise InputError("A DataArray of heights needs just two dimensions with coordinates: x and y, or lon and lat.")
+    array, (xs, ys) = array.transpose(*axes[::-1]), (np.asarray(array[axis], float) for axis in axes)
+    steps = [(each[-1] - each[0]) / (len(each) - 1) for each in (xs, ys)]
+    if not all(
+        np.abs(np.diff(each) - step).max() < EVEN * abs(step) for each, step in zip((xs, ys), steps, strict=True)
+    ):
+        raise InputError("The DEM's coordinates are not evenly spaced: resample it to a regular grid.")
+    marks = [
+        each.attrs.get(key) for each in (*array.coords.values(), array) for key in ("crs_wkt", "spatial_ref", "crs")
+    ]
+    stated = next(filter(None, marks), None if str(axes[0]).lower() == "x" else "EPSG:4326")
+    if stated is None:
+        raise InputError('The DataArray of heights has no CRS: set one, as with attrs["crs"] or rio.write_crs.')
+    crs, fills = (
+        _checked_crs(stated, "that was given"),
+        [array.attrs.get(key, np.nan) for key in ("_FillValue", "nodata")],
+    )
+
+    def read(window: Window, shape: tuple[int, int]) -> Array:
+        rows, columns = (
+            (start + (np.arange(count) + 0.5) * (stop - start) / count).astype(int)
+            for (start, stop), count in zip(window.toranges(), shape, strict=True)
+        )
+        values = np.asarray(array[rows, columns], np.float32)
+        values = np.where(np.isin(values, np.array(fills, np.float32)), np.nan, values)
+        return values * _unit_m(crs, array.attrs.get("units"))
+
+    affine = Affine(steps[0], 0, xs[0] - steps[0] / 2, 0, steps[1], ys[0] - steps[1] / 2)
+    return Tile(None, crs, affine, (len(xs), len(ys)), read)
+
+
+_AXES = (("x", "lon", "longitude"), ("y", "lat", "latitude"))
+
+
+def _checked_crs(stated: Any, name: str) -> CRS:
+    try:
+        if is_on_earth(crs := CRS.from_user_input(stated)):
+            return crs
+    except CRSError:
+        pass
+    raise InputError(f"The DEM {name} has no CRS of the Earth: set one, for example with gdal_edit.")
+
+
+def _unit_m(crs: CRS, unit: str | None) -> float:
+    if len(crs.axis_info) > 2:
+        return float(crs.axis_info[2].unit_conversion_factor)
+    return FOOT_M if re.search(r"(?i)\b(ft|foot|feet)", unit or "") else 1.0
