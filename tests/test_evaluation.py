@@ -174,10 +174,10 @@ def test_a_pair_survives_mild_corruption_of_each_kind_and_refuses_a_foreign_map(
     experiment, solver = SceneExperiment(Pair.of(*files, {}), 2.0), {"relaxation": "relaxation"}
     tasks = [*((name, sweep.levels[1]) for name, sweep in SCENE_SWEEPS.items()), ("shift", 3000)]
     trials = pd.DataFrame({"sweep": s, "level": level, **experiment.run(s, level, 0, solver)[0]} for s, level in tasks)
-    assert trials.outcome.tolist() == ["right"] * 6 + ["refused"]
-    assert (trials.error_px[:5] < 0.7).all() and (trials.reason[5:] != "").all()
+    assert trials.outcome.tolist() == ["right"] * 7 + ["refused"]
+    assert (trials.error_px[:6] < 0.7).all() and (trials.reason[6:] != "").all()
     page = Evaluation(trials, SCENE_SWEEPS, {"tolerance (px)": 2.0}).write(tmp_path)["report"].read_text("utf-8")
-    assert "6 came out right, 1 were refused" in page
+    assert "7 came out right, 1 were refused" in page
     assert re.search(r"shift \(px\)</td>\s*<td>50</td>\s*<td>3000</td>", page)
 
     elsewhere = replace(experiment, tolerance_px=1e-6).run("speckle", 0.25, 0, solver)

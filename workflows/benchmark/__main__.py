@@ -10,13 +10,13 @@ from pathlib import Path
 
 import joblib
 
-from sar2map.workflows.benchmark import acceptance, accuracy, frameville, matching, speed
+from sar2map.workflows.benchmark import acceptance, accuracy, frameville, matching, speed, terrain
 from sar2map.workflows.benchmark.harness import Setup
 
 SECTIONS = {
     section.__name__: section
     for section in (
-        *(speed.startup, speed.megapixel, speed.large, speed.frame, speed.batch, speed.scaling),
+        *(speed.startup, speed.megapixel, speed.large, speed.frame, speed.batch, speed.scaling, terrain.terrain),
         *(accuracy.accuracy, accuracy.calibration, accuracy.foreign),
         *(matching.corruption, matching.realistic, matching.many_lines, frameville.shapes, frameville.grouping),
         acceptance.acceptance,
@@ -33,7 +33,7 @@ def main() -> None:
     )
     add = parser.add_argument
     add("sections", metavar="SECTION", nargs="*", help="default: all")
-    add("--cache", type=Path, default=Path("build/bench"), help="for 1.5 GB of inputs (default: %(default)s)")
+    add("--cache", type=Path, default=Path("build/bench"), help="for 3 GB of inputs (default: %(default)s)")
     add("--repeats", type=int, default=3, help="runs behind each median (default: %(default)s)")
     add("--map", nargs=2, action="append", default=[], metavar=("MAP", "PIXEL_M"), help="a real map (repeatable)")
     add("--acceptance", type=Path, metavar="DIR", help="a folder with score.py and peers.py")

@@ -38,6 +38,8 @@ class Pair:
 
     @classmethod
     def of(cls, scene: Any, maps: Any, options: dict[str, Any]) -> Pair:
+        if "dem" in options:
+            raise InputError("evaluate takes no DEM: give it the registered.tif that register makes with that.")
         result = sar2map.register(scene, maps, **options)
         if result.status != "registered":
             raise InputError(f"Only a scene that registers can be evaluated, and this one is refused. {result.reason}")
