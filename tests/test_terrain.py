@@ -252,6 +252,12 @@ def test_a_batch_takes_a_dem_and_notices_when_it_changes(stored, dem, tmp_path):
     assert "no heights" in sar2map.batch(scenes, [], tmp_path / "out", dem=copy, outputs="", workers=1).reason[0]
 
 
+def test_the_scene_or_the_map_is_no_dem(geocoded):
+    for file, words in zip(geocoded, ("The scene itself", "give --dem a raster"), strict=True):
+        with pytest.raises(sar2map.InputError, match=words):
+            sar2map.register(*geocoded, dem=file)
+
+
 @pytest.mark.parametrize(
     ("options", "words"),
     [

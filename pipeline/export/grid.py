@@ -133,9 +133,9 @@ def _grid_of(like: PathLike) -> Grid:
     return grid
 
 
-def outline_in(placement: Placement, crs: CRS) -> Any:
+def outline_in(placement: Placement, crs: CRS, closely: bool = True) -> Any:
     """Over terrain it winds, and is followed closely so that no spur is cut off."""
-    ring = placement.outline(steps=max(placement.size) // 4) if placement.terrain else placement.outline()
+    ring = placement.outline(steps=max(placement.size) // 4) if placement.terrain and closely else placement.outline()
     ring = placement.from_crs(crs).backward(ring)
     if not np.isfinite(ring).all():
         raise InputError(f"The scene lies outside the area of {crs.name}: choose another CRS.")
@@ -144,7 +144,7 @@ def outline_in(placement: Placement, crs: CRS) -> Any:
 
 def _overlapping(grid: Grid, placement: Placement) -> Grid:
     middle = affine_mapping(grid.affine)(np.array([grid.size]) / 2)[0, 0]
-    ring = near_longitude(outline_in(placement, grid.crs), grid.crs, middle)
+    ring = near_longitude(outline_in(placement, grid.crs, closely=False), grid.crs, middle)
     left, top, right, bottom = bounding_box(affine_mapping(~grid.affine)(ring))
     if right <= 0 or bottom <= 0 or left >= grid.size[0] or top >= grid.size[1]:
         raise InputError("The raster given to --like does not overlap the scene: give one of the same area.")

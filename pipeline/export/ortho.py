@@ -29,7 +29,9 @@ from sar2map.solvers.compute import Array, parallel_map, thread_count
 
 OUTSIDE = 255
 TILE_PX = 1024  # each is drawn with all the slopes around it that can matter, so smaller ones waste time
-LAYOUT = {"driver": "GTiff", "tiled": True, "compress": "deflate", "zlevel": 1, "bigtiff": "if_safer"}
+LAYOUT = {"driver": "GTiff", "tiled": True, "bigtiff": "if_safer"}
+FOR_GIS = {"compress": "deflate", "zlevel": 1}
+QUICKEST = {"compress": "zstd", "zstd_level": 1, "predictor": 2}  # twice as quick on heights, and no larger
 
 
 def write_mask(placement: Placement, grid: Grid, path: Path) -> None:
@@ -48,7 +50,13 @@ def write_mask(placement: Placement, grid: Grid, path: Path) -> None:
         flags = swath.flags_at(at_pixels(lambda pixels: swath.to_cells(to_levels(pixels)), box))
         return np.where(inside, flags, np.uint8(OUTSIDE))
 
-    profile = {"crs": grid.crs.to_wkt(), "transform": grid.affine, "nodata": OUTSIDE, "num_threads": thread_count()}
+    profile = {
+        "crs": grid.crs.to_wkt(),
+        "transform": grid.affine,
+        "nodata": OUTSIDE,
+        **FOR_GIS,
+        "num_threads": thread_count(),
+    }
     boxes = [box for box in tiles(grid.size, TILE_PX) if footprint.intersects(shapely.box(*box))]
     with rasterio.open(
         path, "w", width=grid.size[0], height=grid.size[1], count=1, dtype="uint8", **profile, **LAYOUT
@@ -73,7 +81,7 @@ def _inside(footprint: shapely.Geometry, box: Box) -> Array:
 def write_heights(heights: Heights, path: Path) -> None:
     bands = [heights.posts] if heights.doubts is None else [heights.posts, heights.doubts]
     (rows, columns), grid = heights.posts.shape, heights.grid
-    profile = {"crs": grid.crs.to_wkt(), "transform": grid.affine, "predictor": 3, "num_threads": thread_count()}
+    profile = {"crs": grid.crs.to_wkt(), "transform": grid.affine, **QUICKEST, "num_threads": thread_count()}
     with rasterio.open(
         path, "w", width=columns, height=rows, count=len(bands), dtype="float32", interleave="band", **profile, **LAYOUT
     ) as file:

@@ -78,14 +78,14 @@ def damaged(dataset: Any, error: Exception) -> InputError:
     return InputError(f"{name_of(dataset)} is truncated or damaged ({root_cause(error)}): download or copy it again.")
 
 
-def open_raster(name: object) -> Any:
+def open_raster(name: object, if_vector: str = "give the scene first, then the map") -> Any:
     check_name(name := file_name(name))
     try:
         with quietly():
             dataset = rasterio.open(name)
     except RasterioError as error:
         if _is_vector(name):
-            raise InputError(f"{name} is a vector map, not a raster: give the scene first, then the map.") from None
+            raise InputError(f"{name} is a vector map, not a raster: {if_vector}.") from None
         raise InputError(f"{name} cannot be read ({root_cause(error)}): check that it is a complete raster.") from None
     if dataset.driver == "ENVI" and Path(name).is_file() and dataset.tags(ns="ENVI").get("file_compression") != "1":
         needed = dataset.width * dataset.height * dataset.count * np.dtype(dataset.dtypes[0]).itemsize

@@ -67,6 +67,10 @@ def settle(flat: Setting, dem: Any, options: Options) -> list[Setting]:
     if options.look and geometry.is_certain:
         log.warning("The scene has %s, so --look-azimuth and --incidence are not used", geometry.source)
     site = Site(Dem(dem, options.dem_heights), geometry, Cover.of(scene), reach_px)
+    if scene.path in site.dem.files:
+        raise InputError(
+            "The scene itself was given as the DEM: give --dem a raster of heights, or a folder of those only."
+        )
     setting, ridges = _by_model(flat, site) if geometry.is_certain else _by_estimate(flat, site)
     assert setting.described
     log.info("Terrain: %s", setting.described["geometry"])

@@ -66,7 +66,7 @@ def _tiles_of(given: Any) -> Iterator[Tile]:
         held = held or {each.relative_to(name).as_posix(): str(each) for each in sorted(Path(name).rglob("*"))}
         names = [each for at, each in held.items() if at.lower().endswith(SUFFIXES) and not NOT_HEIGHTS.search(at)]
         for each in names if is_many else [name]:
-            with open_raster(each) as dataset:
+            with open_raster(each, "give --dem a raster of heights") as dataset:
                 if not (is_many and PIXELS_TAG in dataset.tags()):
                     yield _of_dataset(dataset, each)
 
