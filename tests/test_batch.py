@@ -84,6 +84,17 @@ def test_each_scene_is_recorded_whatever_becomes_of_it_and_a_rerun_resumes(pair,
     assert changed.model.tolist() == ["affine"] and not (out / changed.folder[0] / "registered.tif").exists()
 
 
+def test_a_batch_that_the_first_release_began_resumes(pair, tmp_path):
+    sar2map.batch(pair[0], pair[1], tmp_path, outputs="")
+    (stamp,), finished = tmp_path.glob("*/job.json"), records(tmp_path)
+    settings = {"maps": [str(pair[1])], "solver": "relaxation", "model": "auto", "ignore_georeferencing": False}
+    settings |= {"outputs": ["raster", "vrt", "points", "matches", "report"]}
+    settings = json.loads(stamp.read_text())["settings"] | settings
+    stamp.write_text(json.dumps({"run": "earlier", "seconds": 1.0, "settings": settings}))
+    assert sar2map.batch(pair[0], pair[1], tmp_path).status.tolist() == ["registered"]
+    assert records(tmp_path) == finished
+
+
 def test_text_in_a_table_is_never_a_formula(tmp_path):
     write_csv(pd.DataFrame({"reason": ["=1+1", "@a", "plain"], "level": -1.5}), tmp_path / "table.csv")
     assert pd.read_csv(tmp_path / "table.csv").to_numpy().tolist() == [["'=1+1", -1.5], ["'@a", -1.5], ["plain", -1.5]]

@@ -102,7 +102,10 @@ class SceneTask:
             return None
         if self.overwrite and run != self.run:
             return None
-        if settings != self.settings:
+        wanted = self.settings
+        if "files" not in stamp:  # release 0.1.0 wrote it, which had no error raster to offer
+            wanted["outputs"] = [name for name in wanted["outputs"] if name != "error"]
+        if settings != wanted:
             return self.failure("Its folder holds a result made with other settings: pass --overwrite to replace it.")
         tiles = stamp.get("dem_files", {})
         if any(state and state != tiles[name] for name, state in _states(tiles).items()):

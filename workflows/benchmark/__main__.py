@@ -19,7 +19,7 @@ SECTIONS = {
         *(speed.startup, speed.megapixel, speed.large, speed.frame, speed.batch, speed.scaling, terrain.terrain),
         *(accuracy.accuracy, accuracy.calibration, accuracy.foreign),
         *(matching.corruption, matching.realistic, matching.many_lines, frameville.shapes, frameville.grouping),
-        acceptance.acceptance,
+        *(acceptance.acceptance, acceptance.ablation),
     )
 }
 
