@@ -114,6 +114,7 @@ def test_a_patch_that_locked_on_to_the_wrong_lines_is_healed(tmp_path, monkeypat
 
     monkeypatch.setattr(align, "_settle", with_a_bad_patch)
     monkeypatch.setattr(align, "MOST_HEALINGS", healings)
+    monkeypatch.setattr(align, "regrown", lambda fit: None)
     result = sar2map.register(*simulation.write(tmp_path), search_radius=200)
     assert (result.status == "registered" and errors_px(simulation, result)[0].max() < 2) == bool(healings)
 

@@ -183,7 +183,9 @@ def test_a_few_long_straight_lines_do_not_make_a_match(tmp_path):
     drawn = ~geometry_mask(shapely.buffer(shapely.linestrings(roads), 1), (640, 640), rasterio.Affine.identity())
     scene, _ = with_pixels(simulation, tmp_path, (1 - 0.9 * drawn) * speckle(rng, (640, 640), 4))
     elsewhere = rng.uniform(0, 640, (30, 1, 2)) + rng.normal(0, 8, (30, 2, 2))
-    assert failed(sar2map.register(scene, lines_on(simulation, np.concatenate([roads, elsewhere])))) == ["variety"]
+    result = sar2map.register(scene, lines_on(simulation, np.concatenate([roads, elsewhere])))
+    assert failed(result) == ["rival", "variety"]
+    assert "straight" in result.reason
 
 
 def test_stated_errors_hold_and_are_not_padded(tmp_path):

@@ -50,7 +50,8 @@ def reason_for(checks: Sequence[Check], findings: Findings | None, scope: Scope,
     names = [check.name for check in checks if not check.passed]
     if not names:
         return None
-    failed = "regions" if names[:2] == ["rival", "regions"] else names[0]  # a mosaic's parts are each other's rivals
+    # A mosaic's parts are each other's rivals, and a few straight lines lead nothing: the later check is the cause.
+    failed = names[1] if names[:2] in (["rival", "regions"], ["rival", "variety"]) else names[0]
     steep = (
         "check the DEM, or give a finer one" if isinstance(scope.georeferencing, Terrain) else "give a DEM with --dem"
     )
