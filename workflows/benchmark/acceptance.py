@@ -17,6 +17,7 @@ from sar2map.workflows.benchmark.harness import Setup, launch, table
 PEER = "peers:arosics"
 OUTCOMES = ("right", "loose", "refused", "wrong", "crashed")
 KINDS = ("asis", "shift", "affine", "warp", "lost", "foreign")
+SEEDS = (520, 521)  # no threshold was chosen with these
 ABLATIONS = ("relaxation", "without_corners", "without_graph", "nearest_line", "frameville", "without_pyramid")
 
 
@@ -48,17 +49,18 @@ def acceptance(setup: Setup) -> None:
 
 
 def ablation(setup: Setup) -> None:
-    """What each part of a solver earns on warped real scenes. Needs --acceptance."""
+    """What each part of a solver earns on real scenes, warped and over hills. Needs --acceptance."""
     if setup.acceptance is None:
         print("\nThe ablation on real scenes is left out: it needs --acceptance.")
         return
 
-    def row(name: str) -> list[Any]:
-        trials = _score(setup, ("warp",), ["--registrar", f"{__package__}.ablation:{name}"])
-        return [name, *(int((trials.outcome == outcome).sum()) for outcome in OUTCOMES), trials.error_px.median()]
+    def row(name: str, kind: str) -> list[Any]:
+        trials = _score(setup, (kind,), ["--registrar", f"{__package__}.ablation:{name}"])
+        return [name, kind, *(int((trials.outcome == outcome).sum()) for outcome in OUTCOMES), trials.error_px.median()]
 
-    header = ["Registrar", *map(str.capitalize, OUTCOMES), "Median error, px"]
-    table("Warped scenes of the acceptance set, with parts left out", header, map(row, ABLATIONS))
+    header = ["Registrar", "Trial", *map(str.capitalize, OUTCOMES), "Median error, px"]
+    rows = (row(name, kind) for name in ABLATIONS for kind in ("warp", "hills"))
+    table("Scenes of the acceptance set, with parts of the solver left out", header, rows)
 
 
 def peer_environment(setup: Setup) -> dict[str, str]:
@@ -72,7 +74,7 @@ def _score(setup: Setup, kinds: tuple[str, ...], options: list[str]) -> pd.DataF
     assert setup.acceptance
     is_peer, trials = PEER in options, setup.scratch / "trials.csv"
     trials.unlink(missing_ok=True)
-    extent = ["--kinds", kinds[0], "--seeds", 0] if setup.smoke else ["--kinds", *kinds, "--seeds", 0, 1, 2, 3]
+    extent = ["--kinds", kinds[0], "--seeds", 0] if setup.smoke else ["--kinds", *kinds, "--seeds", *SEEDS]
     command = [setup.peer_python if is_peer else sys.executable, "-B", setup.acceptance / "score.py", *extent, *options]
     launch([*command, "--csv", trials], peer_environment(setup) if is_peer else None, allowed=(0, 1))
     return pd.read_csv(trials)
