@@ -30,25 +30,20 @@ WORTH_PURSUING = 0.55  # of the score to beat: further rounds and finer relief s
 def align(overlay: Overlay, start: Transform, trend: Trend, solver: Solver, to_beat: float = 0.0) -> Fit | None:
     """None if the solver matches too few lines. A pose that falls far short of the score `to_beat` is not pursued."""
     found = _settle(overlay, start, trend, solver, WORTH_PURSUING * to_beat)
-    bent = _steady_bend(found) if found and found.score >= to_beat else None
-    if (
-        found
-        and bent
-        and (again := _settle(overlay, bent, replace(trend, model="polynomial"), solver, WORTH_PURSUING * found.score))
-    ):
-        found = max(found, again, key=lambda each: each.score)
+    if found is None:
+        return None
+    if found.score >= to_beat and (bent := _steady_bend(found)):
+        again = _settle(overlay, bent, replace(trend, model="polynomial"), solver, WORTH_PURSUING * found.score)
+        found = again if again and again.score > found.score else found
     for _ in range(MOST_HEALINGS):
-        healed = _healed(found, solver) if found and found.score >= max(to_beat, WORTH_HEALING) else None
+        healed = _healed(found, solver) if found.score >= max(to_beat, WORTH_HEALING) else None
         if healed is None:
             break
         found = healed
-    if found and found.score >= max(to_beat, FAINT_SCORE) and found.best.is_pliable and (grown := regrown(found)):
-        found = Fit(
-            overlay,
-            match_lines(overlay, grown.transform, solver),
-            [found.hypotheses[0], grown][not grown.posterior.relief :],
-        )
-        found = _settle(overlay, grown.transform, trend, solver, 0.0, found)
+    if found.score >= max(to_beat, FAINT_SCORE) and found.best.is_pliable and (grown := regrown(found)):
+        hypotheses = [found.hypotheses[0], grown] if grown.posterior.relief else [grown]
+        found = Fit(overlay, match_lines(overlay, grown.transform, solver), hypotheses)
+        return _settle(overlay, grown.transform, trend, solver, 0.0, found)
     return found
 
 
