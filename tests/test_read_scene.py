@@ -237,7 +237,7 @@ def test_what_is_no_scene_is_named(tmp_path):
         (tmp_path / "folder", "cannot be read"),
         (tmp_path / "map.gpkg", "vector map.*scene first"),
         (SIM.map, "not a GeoDataFrame.*scene comes first"),
-        (SIM.image, "not a ndarray"),
+        ([SIM.image], "not a list"),
         (tmp_path / "huge.vrt", "over the limit"),
         (write(tmp_path / "line.tif", counts(), place=in_line), "lie on one line"),
     ):

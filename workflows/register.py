@@ -54,7 +54,7 @@ def register(
 ) -> Result:
     """Place a SAR scene on a vector map. Nothing is written until `result.write(folder)`.
 
-    `scene` is a path or an open rasterio dataset; `maps` is a path, a GeoDataFrame or a list of them.
+    `scene` is a path, an open rasterio dataset or an array; `maps` is a path, a GeoDataFrame or a list of them.
     `pixel_size` (metres, good to 10 %; a pair gives column and row spacing) is for a scene with no georeferencing.
     `search_radius` (metres) narrows or widens the search around the georeferencing, and `ignore_georeferencing`
     searches the whole map. `model` fixes the transform; the other options override what is detected in the files.

@@ -26,6 +26,7 @@ from sar2map.pipeline.export.folder import (
     staged_folder,
 )
 from sar2map.pipeline.export.record import Sources, read_record, write_record
+from sar2map.pipeline.memory.held import Held, hold
 from sar2map.pipeline.read.georeferencing import Georeferencing
 from sar2map.pipeline.read.products import find_raster
 from sar2map.pipeline.registration import Accuracy, Check, Registration
@@ -41,6 +42,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+MOST_EAGER_BYTES = 2**28
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
@@ -49,15 +52,15 @@ class Result:
     registration: Registration
     sources: Sources
     open_maps: Maps | None = None  # a loaded result reopens them from `sources`
+    held: Held | None = None  # the pixels of a scene that was an array
 
     @classmethod
     def of(cls, registration: Registration, scene: Scene, maps: Maps) -> Result:
         detected = {"scene": scene.detected, "maps": maps.detected}
         ignored = None if registration.georeferencing is scene.georeferencing else scene.georeferencing
         marks = {"scene": scene_fingerprint(scene), "maps": map_fingerprints(maps)}
-        return cls(
-            registration, Sources(scene.path, maps.to_json(), detected, ignored and ignored.to_json(), marks), maps
-        )
+        sources = Sources(scene.path, maps.to_json(), detected, ignored and ignored.to_json(), marks)
+        return cls(registration, sources, maps, scene.held)
 
     @property
     def status(self) -> str:
@@ -141,6 +144,24 @@ class Result:
         with self._open_scene() as scene:
             return plot_overlay(Comparison.of(self.registration, scene, self._maps()), self.reason is not None)
 
+    def to_xarray(
+        self, crs: Any = None, resolution: float | None = None, like: Any = None, *, lazy: bool | None = None
+    ) -> Any:
+        """The corrected scene as a DataArray with x, y and a CRS. The arguments choose a grid, as in `write`.
+
+        By default it is `lazy` if the scene was, or is large. Raises `InputError` if the scene was refused.
+        """
+        from sar2map.pipeline.export.grid import GridChoice
+        from sar2map.pipeline.export.placement import Placement
+        from sar2map.pipeline.memory.labelled import placed_array
+
+        self.placed()
+        with self._open_scene() as scene:
+            array = placed_array(scene, Placement.of(self.registration), GridChoice.of(crs, resolution, like))
+        if lazy is None:
+            lazy = array.nbytes > MOST_EAGER_BYTES or bool(self.held and self.held.was_lazy)
+        return array if lazy else array.compute()
+
     def write(
         self,
         folder: PathLike,
@@ -174,12 +195,13 @@ class Result:
 
         folder, (names, choice) = as_path(folder), _choices(outputs, crs, resolution, like)
         names = possible_outputs(self.registration, names)
+        names = [name for name in names if not (self.held and OUTPUTS[name].endswith(".vrt"))]  # no file to point to
         log.info("Writing to %s", folder)
         with ExitStack() as stack:
             scene = stack.enter_context(self._open_scene()) if names else None
             dataset = stack.enter_context(scene.raster.borrow()) if scene else None
             maps = self._maps() if {"matches", "report"} & set(names) else None
-            check_folder(folder, overwrite, [*self.input_files, like])
+            check_folder(folder, overwrite, [*self.input_files, like if isinstance(like, str | os.PathLike) else None])
             stage = stack.enter_context(staged_folder(folder, overwrite))
             for name, text in companions.items():
                 (stage / name).write_text(text, encoding="utf-8")
@@ -229,7 +251,7 @@ class Result:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Open maps hold locks, so a copy in another process reopens them."""
-        return Result, (self.registration, self.sources)
+        return Result, (self.registration, self.sources, None, self.held)
 
     def _maps(self) -> Maps:
         from sar2map.pipeline.read.maps import Maps
@@ -251,11 +273,12 @@ class Result:
         bands, units = (self.sources.detected["scene"][key] for key in ("bands", "units"))
         with ExitStack() as stack:
             try:
-                scene = stack.enter_context(open_scene(self.sources.scene, bands, units, again=True, exact=True))
+                source = self.held or self.sources.scene
+                scene = stack.enter_context(open_scene(source, bands, units, again=True, exact=True))
             except InputError as error:
                 raise InputError(
-                    f"{error} This result reads its scene again by name: if that has moved or needs a credential, "
-                    "give it to sar2map.load as scene=, and if it is held in memory, keep it open."
+                    f"{error} This result reads its scene again by name: if that has moved, needs a credential or "
+                    "was an array, give it to sar2map.load as scene=, and if it is a dataset in memory, keep it open."
                 ) from error
             if not self.is_of(scene):
                 raise InputError(
@@ -302,24 +325,25 @@ def check_grid(scene: PathLike, options: dict[str, Any], writing: dict[str, Any]
             )
 
 
-def load(folder: PathLike, maps: Any = None, *, scene: PathLike | None = None, **selection: Any) -> Result:
+def load(folder: PathLike, maps: Any = None, *, scene: Any = None, **selection: Any) -> Result:
     """Reopen a result from its folder, or from its `result.json`.
 
-    Only `write` and `plot` read the scene and the map again. `scene` stands in for a scene that has moved, and `maps`
-    for maps that have moved or were GeoDataFrames. `selection` is `layer`, `where` and `map_crs` for those maps, as
-    in `register`; `where` is by default the one that the result was made with.
+    Only `write` and `plot` read the scene and the map again. `scene` stands in for a scene that has moved or was
+    an array, and `maps` for maps that have moved or were not files. `selection` is `layer`, `where` and `map_crs` for
+    those maps, as in `register`; `where` is by default the one that the result was made with.
     """
     path = as_path(folder)
     registration, sources = read_record(path if os.path.isfile(path) else path / RECORD)  # noqa: PTH113 (never raises)
+    held = scene if isinstance(scene := hold(scene), Held) else None
     if scene is not None:
         sources = replace(sources, scene=find_raster(scene)[0])
     if maps is None and selection:
         raise InputError(f"{min(selection)}= has no effect without maps=: give those, or leave it out.")
     if maps is None:
-        return Result(registration, sources)
+        return Result(registration, sources, None, held)
     reopened = _stand_ins(maps, sources.maps["layers"], selection)
     marks = sources.fingerprints and sources.fingerprints | {"maps": map_fingerprints(reopened)}
-    return Result(registration, replace(sources, maps=reopened.to_json(), fingerprints=marks), reopened)
+    return Result(registration, replace(sources, maps=reopened.to_json(), fingerprints=marks), reopened, held)
 
 
 def _stand_ins(maps: Any, layers: list[dict[str, Any]], selection: dict[str, Any]) -> Maps:

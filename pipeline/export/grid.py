@@ -15,13 +15,13 @@ from pyproj.exceptions import ProjError
 
 from sar2map.pipeline.boxes import Box
 from sar2map.pipeline.errors import InputError
-from sar2map.pipeline.export.folder import PathLike
 from sar2map.pipeline.export.placement import (
     Placement,
     affine_mapping,
     bounding_box,
     near_longitude,
 )
+from sar2map.pipeline.memory.coordinates import image_dims, position
 from sar2map.pipeline.nodes import Mapping, at_points
 from sar2map.pipeline.read.raster import open_raster
 from sar2map.solvers.compute import Array
@@ -67,7 +67,7 @@ class GridChoice:
     like: Grid | None = None
 
     @classmethod
-    def of(cls, crs: Any = None, resolution: float | None = None, like: PathLike | None = None) -> GridChoice:
+    def of(cls, crs: Any = None, resolution: float | None = None, like: Any = None) -> GridChoice:
         if like is not None and (crs is not None or resolution is not None):
             raise InputError("--like already sets the CRS and the resolution: leave out --crs and --resolution.")
         if resolution is not None and not (isinstance(resolution, Real) and 0 < float(resolution) < math.inf):
@@ -125,7 +125,16 @@ def _check_size(size: tuple[float, float], placement: Placement, advice: str) ->
         )
 
 
-def _grid_of(like: PathLike) -> Grid:
+def _grid_of(like: Any) -> Grid:
+    if isinstance(like, Grid):
+        return like
+    if hasattr(like, "coords"):
+        if "transform" not in (place := position(like)):
+            raise InputError(
+                "The array given as like= has no CRS or no even x and y: give one that lies on a map grid."
+            )
+        rows, columns = (like.sizes[dim] for dim in image_dims(like))
+        return Grid(CRS(place["crs"]), place["transform"], (columns, rows))
     with open_raster(like) as dataset:
         grid = own_grid(dataset)
     if grid is None:

@@ -28,6 +28,7 @@ import rasterio
 from rasterio.windows import Window
 
 from sar2map.pipeline.errors import InputError
+from sar2map.pipeline.memory.held import Held, hold
 from sar2map.pipeline.read.bands import BandChoice, Bands, band_name, candidate_bands, split_choice
 from sar2map.pipeline.read.georeferencing import read_georeferencing
 from sar2map.pipeline.read.products import find_raster
@@ -51,7 +52,7 @@ STRIP_SAMPLES = 2**22  # pixels converted at a time, which bounds memory
 def open_scene(
     scene: Any, band: BandChoice = None, units: str | None = None, again: bool = False, exact: bool = False
 ) -> Iterator[Scene]:
-    """Open a path or take an open rasterio dataset. `band` (numbers or names) and `units` override detection.
+    """Open a path, or take an array or an open dataset. `band` (numbers or names) and `units` override detection.
 
     What was detected is logged, unless the scene is being opened `again`. An `exact` name is a scene's `path`, and
     no other raster is sought in its place.
@@ -60,17 +61,19 @@ def open_scene(
         raise InputError(f"There are no units called {units}: give --units one of {', '.join(UNITS)}.")
     choice = split_choice(band)
     part = choice[0] if len(choice) == 1 and isinstance(choice[0], str) else None
+    given = scene = hold(scene)
     is_open, is_part = hasattr(scene, "read") and hasattr(scene, "transform"), False
     if not is_open and not isinstance(scene, str | os.PathLike):
         raise InputError(
-            f"The scene must be a path or an open rasterio dataset, not a {type(scene).__name__}: "
+            f"The scene must be a path, an open rasterio dataset or an array, not a {type(scene).__name__}: "
             "the scene comes first, then the map."
         )
-    if not (is_open or exact):
-        scene, is_part = find_raster(scene, part)
+    if not is_open:
+        scene, is_part = (os.fspath(scene), False) if exact else find_raster(scene, part)
     cache = {} if "GDAL_CACHEMAX" in os.environ else {"GDAL_CACHEMAX": CACHE_BYTES}
     with rasterio.Env(**cache), closing(Raster(scene)) as raster:
         opened = Scene(raster, [] if is_part else choice, units and units.lower())
+        opened.held = given if isinstance(given, Held) else None
         if not again:
             log.info("Scene: %s", opened)
         yield opened
@@ -80,6 +83,7 @@ class Scene:
     """`flaw` says why the scene cannot be registered to any map (empty, constant or too small), or is None."""
 
     least_looks = 1  # that it is matched at; more where the map is no finer than that, as a DEM's relief is
+    held: Held | None = None  # the copy of an array, which `path` names
 
     def __init__(self, raster: Raster, choice: list[int | str], units: str | None) -> None:
         self.raster, self.path = raster, raster.path
