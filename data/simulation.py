@@ -109,7 +109,7 @@ class Simulation:
     def truth(self, pixels: Any) -> Array:
         """Where pixels truly lie, in `crs`; NaN in layover."""
         land = self.distortion.to_land(np.asarray(pixels, float))
-        return self._to_ground(self.relief.source_of(land.reshape(-1, 2)).reshape(land.shape) if self.relief else land)
+        return self.to_ground(self.relief.source_of(land.reshape(-1, 2)).reshape(land.shape) if self.relief else land)
 
     def to_pixels(self, ground: Any) -> Array:
         """The inverse of `truth`."""
@@ -141,7 +141,7 @@ class Simulation:
         shapes, kinds = self.landscape.features()
         kept = np.flatnonzero(np.random.default_rng([self.seed, 2]).random(len(shapes)) >= self.dropped)
         columns = {"kind": kinds[kept], "name": np.char.add(np.char.add(kinds[kept], " "), kept.astype(str))}
-        return geopandas.GeoDataFrame(columns, geometry=shapely.transform(shapes[kept], self._to_ground), crs=self.crs)
+        return geopandas.GeoDataFrame(columns, geometry=shapely.transform(shapes[kept], self.to_ground), crs=self.crs)
 
     @cached_property
     def lines(self) -> Array:
@@ -182,6 +182,14 @@ class Simulation:
         scene, map_ = (Path(folder, name).expanduser() for name in ("scene.tif", "map.gpkg"))
         check_name(str(map_), vectors=True)
         scene.parent.mkdir(parents=True, exist_ok=True)
+        self.write_scene(scene, georeferenced, gcps=gcps, rpcs=rpcs, dtype=dtype)
+        map_.unlink(missing_ok=True)
+        self.map.to_file(map_, layer="map", use_arrow=True)
+        return scene, map_
+
+    def write_scene(
+        self, scene: Path, georeferenced: bool = True, *, gcps: bool = False, rpcs: bool = False, dtype: str = "float32"
+    ) -> None:
         profile = {"width": self.size[0], "height": self.size[1], "count": 1, "dtype": dtype, "tiled": True}
         placement = self._placement(gcps, rpcs) if georeferenced else {}
         with (
@@ -191,9 +199,6 @@ class Simulation:
             for window, power in self.tiles():
                 values = power if np.dtype(dtype).kind == "f" else _amplitude(power, dtype)
                 file.write(values.astype(dtype, copy=False), 1, window=window)
-        map_.unlink(missing_ok=True)
-        self.map.to_file(map_, layer="map", use_arrow=True)
-        return scene, map_
 
     def write_dem(self, path: str | os.PathLike[str]) -> Path:
         """Write the heights above the ellipsoid, in `crs` and as far as the map reaches, and return the path."""
@@ -233,14 +238,14 @@ class Simulation:
     def _to_land(self, ground: Any) -> Array:
         return np.subtract(ground, ORIGIN_M) / [self.pixel_m, -self.pixel_m]
 
-    def _to_ground(self, land: Array) -> Array:
+    def to_ground(self, land: Array) -> Array:
         return land * [self.pixel_m, -self.pixel_m] + ORIGIN_M
 
     def _placement(self, gcps: bool, rpcs: bool) -> dict[str, Any]:
         if not (gcps or rpcs):
             return {"crs": self.crs, "transform": self.affine}
         land = grid(self.size, GCP_GRID)
-        pixels, ground = self._shown(land), self._to_ground(land)
+        pixels, ground = self._shown(land), self.to_ground(land)
         degrees = pyproj.Transformer.from_crs(self.crs, 4326, always_xy=True).transform(*ground.T)
         heights = [self.height_m(ground)] if self.relief else []
         points = np.column_stack([pixels[:, ::-1], *degrees, *heights])
