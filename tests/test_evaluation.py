@@ -10,6 +10,7 @@ import pytest
 import shapely
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import stats
 
 import sar2map
 from sar2map.data import simulate
@@ -21,7 +22,7 @@ from sar2map.workflows.evaluation.pair import Pair
 from sar2map.workflows.evaluation.problems import REALISTIC, Corruption, make_problem, map_lines, simulated_lines
 from sar2map.workflows.evaluation.run import Evaluation
 from sar2map.workflows.evaluation.scenes import SCENE_SWEEPS, SceneExperiment
-from sar2map.workflows.evaluation.summary import breakdown, mean_interval, summarise
+from sar2map.workflows.evaluation.summary import breakdown, leader_words, mean_interval, share_interval, summarise
 
 LINES = simulated_lines()
 QUICK = {"sweeps": "missing", "trials": 2, "workers": 1}
@@ -37,6 +38,10 @@ def offsets(problem):
     true = problem.truth >= 0
     own = shapely.linestrings(problem.model[problem.truth[true]])
     return shapely.distance(shapely.points(placed(problem)[true]), own[:, None])
+
+
+def words(page):
+    return " ".join(re.sub("<[^>]*>", " ", page).split())
 
 
 def nothing(data, model):
@@ -112,7 +117,8 @@ def test_the_report_is_self_contained_and_names_stay_text(tmp_path):
     page, table = paths["report"].read_text(encoding="utf-8"), pd.read_csv(paths["results"])
     assert "<script" not in page and html.escape(name) in page
     assert [source[:5] for source in re.findall('src="([^"]*)', page)] == ["data:"] * 3
-    assert re.search(r"Table 2 \(other data\)</td>\s*<td>0.45</td>\s*<td>0.56</td>\s*<td>0.47</td>\s*<td>0.42", page)
+    assert "Table 2 (other data) 0.45 0.56 0.47 0.42" in words(page)
+    assert "rests on 2 trials" in words(page) and "nearest leads" in page and "could be noise" in str(evaluation)
     idle = table[table.matcher == f"'{name}"]
     assert len(idle) == 14 and (idle.correct_of_all == 0).all() and (idle.clutter_unmatched == 1).all()
     assert table.query("matcher == 'nearest' and level == 0.15").correct_of_surviving.min() > 0.9
@@ -151,9 +157,33 @@ def test_bad_options_are_refused(options):
         sar2map.evaluate(**options)
 
 
-def test_an_interval_holds_the_true_mean_about_as_often_as_it_claims():
-    intervals = [mean_interval(sample) for sample in np.random.default_rng(0).random((200, 30))]
-    assert 0.9 <= np.mean([low <= 0.5 <= high for _, low, high in intervals]) <= 0.98
+@pytest.mark.parametrize("count", [1, 2, 10, 30])
+@pytest.mark.parametrize("failing", [0, 0.1, 0.5])
+def test_an_interval_holds_the_true_share_also_for_a_matcher_that_sometimes_fails_outright(count, failing):
+    rng = np.random.default_rng(0)
+    samples = rng.uniform(0.9, 1, (100, count)) * (rng.random((100, count)) >= failing)
+    _, low, high = np.transpose([share_interval(sample) for sample in samples])
+    assert ((low <= 0.95 * (1 - failing)) & (high >= 0.95 * (1 - failing))).mean() >= 0.93
+    assert (high - low).min() > 0.1 and (high - low).mean() < 2.2 / np.sqrt(count)
+
+
+def test_intervals_are_the_known_ones_where_those_apply():
+    exact = stats.binomtest(7, 10).proportion_ci()
+    assert share_interval(np.repeat([1.0, 0.0], [7, 3])) == pytest.approx((0.7, *exact), abs=0.015)
+    intervals = [mean_interval(sample) for sample in np.random.default_rng(0).normal(5, 1, (400, 2))]
+    assert 0.92 <= np.mean([low <= 5 <= high for _, low, high in intervals]) <= 0.98
+
+
+def test_noise_is_seldom_called_a_lead_and_a_real_lead_is_named():
+    def verdict(seed, seeds, lead):
+        """Many levels repeat each seed's luck, and must not count as more evidence."""
+        scores = np.random.default_rng(seed).normal((0.5, 0.5 + lead, 0.5), 0.05, (seeds, 3))
+        rows = pd.DataFrame(scores, columns=list("abc")).rename_axis("seed").reset_index()
+        return leader_words(pd.concat([rows.melt("seed", None, "matcher", "correct_of_surviving")] * 7))
+
+    assert sum("more than noise" in verdict(seed, 10, 0) for seed in range(60)) <= 3
+    assert re.match("b leads.*more than noise.*10 of 10", verdict(0, 10, 0.3))
+    assert re.match("b leads.*2 trials.*could be noise", verdict(0, 2, 0.3))
 
 
 @pytest.mark.parametrize(
@@ -178,7 +208,7 @@ def test_a_pair_survives_mild_corruption_of_each_kind_and_refuses_a_foreign_map(
     assert (trials.error_px[:6] < 0.7).all() and (trials.reason[6:] != "").all()
     page = Evaluation(trials, SCENE_SWEEPS, {"tolerance (px)": 2.0}).write(tmp_path)["report"].read_text("utf-8")
     assert "7 came out right, 1 were refused" in page
-    assert re.search(r"shift \(px\)</td>\s*<td>50</td>\s*<td>3000</td>", page)
+    assert "shift (px) 50 3000" in words(page)
 
     elsewhere = replace(experiment, tolerance_px=1e-6).run("speckle", 0.25, 0, solver)
     assert elsewhere[0]["outcome"] == "wrong"

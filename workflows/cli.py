@@ -57,7 +57,7 @@ def _progress(quiet: bool) -> Iterator[None]:
 
 def _demo(output: str, overwrite: bool = False) -> int:
     from sar2map.workflows.demo import demo
-    from sar2map.workflows.report_figures import metres
+    from sar2map.workflows.report.words import metres
 
     result, paths, true_ce90_m = demo(output, overwrite)
     return _conclude(result, paths, ("True error", f"{metres(true_ce90_m)} (CE90, known from the simulation)"))
@@ -108,7 +108,7 @@ def _batch(scenes: list[str], maps: list[str], output: str, **options: Any) -> i
 
 def _conclude(result: Result, paths: dict[str, Path], *truth: tuple[str, str]) -> int:
     from sar2map.pipeline.judge.words import correction_words
-    from sar2map.workflows.report_figures import metres
+    from sar2map.workflows.report.words import metres
 
     files = [
         (name.capitalize(), paths[name]) for name in ("result", "raster", "mask", "error", "report") if name in paths

@@ -28,6 +28,7 @@ from sar2map.pipeline.terrain.outcome import best_of
 from sar2map.pipeline.terrain.stage import Setting, settle
 from sar2map.solvers.compute import own_threads_only
 from sar2map.solvers.problem import Solver
+from sar2map.workflows.given import given_options
 from sar2map.workflows.result import Result
 
 log = logging.getLogger(__name__)
@@ -65,6 +66,7 @@ def register(
 
     Bad input raises `InputError`. A scene that cannot be placed gives a result whose `status` is "refused".
     """
+    given = given_options(register, locals())
     options = Options.checked(
         solver, model, pixel_size, search_radius, ignore_georeferencing, dem, dem_heights, look_azimuth, incidence
     )
@@ -73,7 +75,8 @@ def register(
         flat = Setting(opened, opened_maps, Scope.of(opened, DrapedMaps(opened_maps), options))
         with watch("terrain") if dem is not None else nullcontext():
             settings = settle(flat, dem, options)
-        return Result.of(best_of(settings, lambda setting: _run_stages(setting, options, watch)), opened, opened_maps)
+        registration = best_of(settings, lambda setting: _run_stages(setting, options, watch))
+        return Result.of(registration, opened, opened_maps, given)
 
 
 def _run_stages(setting: Setting, options: Options, watch: Stopwatch) -> Registration:

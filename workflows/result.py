@@ -55,11 +55,11 @@ class Result:
     held: Held | None = None  # the pixels of a scene that was an array
 
     @classmethod
-    def of(cls, registration: Registration, scene: Scene, maps: Maps) -> Result:
+    def of(cls, registration: Registration, scene: Scene, maps: Maps, given: dict[str, str] | None = None) -> Result:
         detected = {"scene": scene.detected, "maps": maps.detected}
         ignored = None if registration.georeferencing is scene.georeferencing else scene.georeferencing
         marks = {"scene": scene_fingerprint(scene), "maps": map_fingerprints(maps)}
-        sources = Sources(scene.path, maps.to_json(), detected, ignored and ignored.to_json(), marks)
+        sources = Sources(scene.path, maps.to_json(), detected, ignored and ignored.to_json(), marks, given)
         return cls(registration, sources, maps, scene.held)
 
     @property
@@ -139,7 +139,7 @@ class Result:
     def plot(self) -> Any:
         """A Matplotlib figure of the map over the scene, before and after."""
         from sar2map.pipeline.export.pictures import Comparison
-        from sar2map.workflows.report_figures import plot_overlay
+        from sar2map.workflows.report.plot import plot_overlay
 
         with self._open_scene() as scene:
             return plot_overlay(Comparison.of(self.registration, scene, self._maps()), self.reason is not None)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sar2map.pipeline.boxes import Box
+from sar2map.pipeline.boxes import Box, box_around
 from sar2map.pipeline.export.placement import bounding_box, lattice
 from sar2map.pipeline.export.ties import Ties
 from sar2map.pipeline.read.georeferencing import Georeferencing
@@ -22,8 +22,8 @@ from sar2map.pipeline.transform import Transform
 from sar2map.solvers.compute import Array
 from sar2map.solvers.segments import subdivide
 
-WHOLE_PX = 2560  # on a larger scene the map's lines would run together, so a part is shown
-PART_PX = 1280  # the side of that part, and the most that any picture has
+WHOLE_PX = 2560  # a larger scene would make too heavy a picture, and the map's lines would run together
+PART_PX = 1280  # the side of the part that is plotted of such a scene, and of its overview
 STRETCH = (1, 99.5)  # the percentiles of log intensity that become black and white
 STRAIGHT_PX = 40  # a longer map line is cut, since a warp bends it
 
@@ -32,16 +32,24 @@ STRAIGHT_PX = 40  # a longer map line is cut, since a warp bends it
 class Picture:
     box: Box  # in the scene's pixels
     grey: Array  # uint8; zero where there are no data
+    looks: int
 
     @classmethod
-    def of(cls, scene: Scene, box: Box, side_px: int = PART_PX) -> Picture:
-        left, top, right, bottom = box
-        looks = min(math.ceil(max(right - left, bottom - top) / side_px), right - left, bottom - top)
-        image = scene.read(box, looks)
+    def of(cls, scene: Scene, box: Box, looks: int = 1) -> Picture:
+        image, (left, top, _, _) = scene.read(box, looks), box
         sample = image[::3, ::3][np.isfinite(image[::3, ::3])]
-        low, high = np.percentile(sample, STRETCH) if sample.size else (0, 1)
-        grey = np.nan_to_num(np.clip(1 + (image - low) * (254 / (high - low or 1)), 1, 255)).astype(np.uint8)
-        return cls((left, top, left + looks * grey.shape[1], top + looks * grey.shape[0]), grey)
+        low, high = np.percentile(sample, STRETCH).tolist() if sample.size else (0, 1)
+        grey = np.fmax(np.clip(1 + (image - low) * (254 / (high - low or 1)), 1, 255), 0).astype(np.uint8)
+        return cls((left, top, left + looks * grey.shape[1], top + looks * grey.shape[0]), grey, looks)
+
+    @classmethod
+    def overview(cls, scene: Scene) -> Picture:
+        size = scene.width, scene.height
+        return cls.of(scene, (0, 0, *size), min(math.ceil(max(size) / PART_PX), *size))
+
+    def has_data(self, pixels: Array) -> Array:
+        cells = np.clip((pixels - self.box[:2]) // self.looks, 0, np.subtract(self.grey.shape[::-1], 1)).astype(int)
+        return self.grey[cells[:, 1], cells[:, 0]] > 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,45 +57,44 @@ class Comparison:
     """Lines are `(n, 2, 2)`, in the scene's pixels."""
 
     picture: Picture
-    is_whole: bool
     before: Array | None  # None if the scene had no georeferencing
     after: Array | None  # None if no pose was found
 
     @classmethod
     def of(cls, registration: Registration, scene: Scene, maps: Maps) -> Comparison:
-        box, georeferencing = _shown(registration), registration.georeferencing
-        picture = Picture.of(scene, box)
+        """Of the whole scene, or else of the part with the most matches."""
+        size, pixels = registration.size, Ties.of(registration).pixels
+        centre = busiest(pixels, PART_PX) if len(pixels) else np.divide(size, 2)
+        box = box_around(centre, PART_PX, size) if max(size) > WHOLE_PX else (0, 0, *size)
+        return cls.each(registration, scene, maps, [Picture.of(scene, box)])[0]
 
+    @classmethod
+    def each(cls, registration: Registration, scene: Scene, maps: Maps, pictures: list[Picture]) -> list[Comparison]:
+        georeferencing = registration.georeferencing
         stated, draped = georeferencing, maps
         if isinstance(georeferencing, Terrain) and registration.terrain:
             ridges = Ridges(georeferencing, Cover.of(scene)) if registration.terrain["ridges_matched"] else None
             stated, draped = scene.georeferencing, DrapedMaps(maps, ridges)
-
-        def map_lines(maps: Maps, georeferencing: Georeferencing | None, transform: Transform | None) -> Array | None:
-            if not (georeferencing and transform):
-                return None
-            reach = bounding_box(transform(lattice((box[2] - box[0], box[3] - box[1]), 9) + box[:2]), 4)
-            lines = maps.lines(georeferencing, reach, 0.4 * (box[2] - box[0]) / picture.grey.shape[1]).segments
-            return clip(transform.inverse(subdivide(lines, STRAIGHT_PX)[0] if transform.warp else lines, 0.02), box)[0]
-
-        before = map_lines(maps, stated, Transform() if registration.had_georeferencing else None)
-        return cls(
-            picture,
-            box == (0, 0, *registration.size),
-            before,
-            map_lines(draped, georeferencing, registration.transform),
-        )
+        unmoved = Transform() if registration.had_georeferencing else None
+        return [
+            cls(
+                picture,
+                _map_lines(maps, stated, unmoved, picture.box),
+                _map_lines(draped, georeferencing, registration.transform, picture.box),
+            )
+            for picture in pictures
+        ]
 
 
-def _shown(registration: Registration) -> Box:
-    """The whole scene, or else the part with the most matches."""
-    size = np.array(registration.size)
-    if size.max() <= WHOLE_PX:
-        return 0, 0, *registration.size
-    pixels, centre = Ties.of(registration).pixels, size / 2
-    if len(pixels):
-        _, cell, counts = np.unique(pixels // PART_PX @ [1, 1j], return_inverse=True, return_counts=True)
-        centre = pixels[cell == counts.argmax()].mean(axis=0)
-    side = np.minimum(size, PART_PX)
-    corner = np.clip(centre - side / 2, 0, size - side).round()
-    return bounding_box(np.array([corner, corner + side]))
+def busiest(pixels: Array, side_px: int) -> Array:
+    """The mean of those in the square of a grid that holds the most."""
+    _, cell, counts = np.unique(pixels // side_px @ [1, 1j], return_inverse=True, return_counts=True)
+    return pixels[cell == counts.argmax()].mean(axis=0)
+
+
+def _map_lines(maps: Maps, georeferencing: Georeferencing | None, move: Transform | None, box: Box) -> Array | None:
+    if not (georeferencing and move):
+        return None
+    reach = bounding_box(move(lattice((box[2] - box[0], box[3] - box[1]), 9) + box[:2]), 4)
+    lines = maps.lines(georeferencing, reach).segments
+    return clip(move.inverse(subdivide(lines, STRAIGHT_PX)[0] if move.warp else lines, 0.02), box)[0]

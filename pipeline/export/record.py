@@ -35,6 +35,7 @@ class Sources:
     detected: dict[str, Any]  # under "scene" and "maps"
     ignored_georeferencing: Any = None  # the scene's own, from `Georeferencing.to_json`, if another took its place
     fingerprints: Any = None  # under "scene" and "maps"; a record of version 1 has none
+    options: Any = None  # those that were given, as text; a record of version 1 has none
 
     def public(self) -> Sources:
         """As they may be stored and shown. In memory the names keep their credentials, to be opened again."""

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-import base64
 import io
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from sar2map.workflows.report.pages import data_address
+
 # Okabe and Ito's colours stay apart with any colour vision.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#777777", "#b5a800")
 DODGE = 0.012  # of the axis, between matchers, so that equal curves do not hide each other
 MARKS = {"paper": "#000000", "wrong": "#bd2b25"}
+
+
+class Chart(NamedTuple):
+    title: str
+    address: str
 
 
 def colour(index: int) -> str:
@@ -26,10 +33,10 @@ def chart(
     unit: str,
     crosses: tuple[str, dict[float, float]] | None = None,
     limit: float | None = None,
-) -> str:
+) -> Chart:
     """One curve for each matcher, with its intervals. `crosses` are a key of `MARKS` and points to mark."""
     figure = Figure(figsize=(4.1, 3.1))
-    figure.subplots_adjust(left=0.12, right=0.97, bottom=0.16, top=0.89)
+    figure.subplots_adjust(left=0.14, right=0.97, bottom=0.16, top=0.89)
     axes, levels = figure.add_subplot(), summary.level.unique()
     span, matchers = np.ptp(levels) or 1.0, summary.groupby("matcher", sort=False)
     for index, (_, rows) in enumerate(matchers):
@@ -51,5 +58,4 @@ def chart(
     axes.spines[["top", "right"]].set_visible(False)
     picture = io.BytesIO()
     figure.savefig(picture, format="svg", metadata={"Date": None})
-    source = f"data:image/svg+xml;base64,{base64.b64encode(picture.getvalue()).decode()}"
-    return f'<img alt="{title}, by {unit}" src="{source}">'
+    return Chart(f"{title}, by {unit}", data_address(picture.getvalue(), "svg+xml"))

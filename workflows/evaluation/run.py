@@ -19,7 +19,7 @@ from sar2map.workflows.evaluation.matchers import Matchers, named_matchers
 from sar2map.workflows.evaluation.pair import Pair
 from sar2map.workflows.evaluation.problems import REALISTIC, map_lines, simulated_lines
 from sar2map.workflows.evaluation.scenes import PLACEMENT_SWEEPS, SCENE_SWEEPS, SceneExperiment
-from sar2map.workflows.evaluation.summary import summarise
+from sar2map.workflows.evaluation.summary import leader_words, summarise
 from sar2map.workflows.evaluation.trials import Experiment, Sweep, chosen_sweeps, run_trials
 from sar2map.workflows.tables import write_csv
 
@@ -51,15 +51,16 @@ class Evaluation:
         title = "Share of trials that are right:" if self.of_scene else "Share of surviving lines labelled correctly:"
         table = self.summary.pivot(index=["sweep", "level"], columns="matcher", values=score)
         table = table.loc[list(self.sweeps), self.summary.matcher.unique()].rename(index="{:g}".format, level=1)
-        return f"{title}\n{table.rename_axis(columns=None).to_string(float_format='%.2f')}"
+        text = table.rename_axis(columns=None).to_string(float_format="%.2f")
+        return "\n".join(filter(None, [title, text, leader_words(self.trials)]))
 
     def write(self, folder: PathLike, overwrite: bool = False) -> dict[str, Path]:
         """Write `results.csv` and `report.html`, and return their paths as "results" and "report"."""
-        from sar2map.workflows.evaluation.report import render
+        from sar2map.workflows.evaluation.report import report_text
 
         paths = check_output(folder, overwrite)
         with staged_file(paths["report"]) as staged:
-            staged.write_text(render(self), encoding="utf-8", errors="replace")
+            staged.write_text(report_text(self), encoding="utf-8", errors="replace")
             write_csv(self.trials, paths["results"])
         return paths
 
