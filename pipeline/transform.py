@@ -6,6 +6,7 @@ A `Transform` takes a pixel of the scene to the pixel whose old georeferencing i
 
 from __future__ import annotations
 
+import base64
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -19,6 +20,7 @@ from sar2map.solvers.field.trend import Seam
 
 WARPS = ("spline", "polynomial")
 MODELS = ("shift", "similarity", "affine", *WARPS)
+MOST_LISTED = 2**16  # a full frame's warp has millions of numbers, which take seconds to print
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +100,7 @@ class Transform:
         warp = self.warp and {
             "origin": list(self.warp.origin),
             "spacing_px": self.warp.spacing_px,
-            "coefficients": self.warp.coefficients.tolist(),
+            "coefficients": packed(self.warp.coefficients),
         }
         seams = [{"normal": s.normal.tolist(), "offset": s.offset, "jump": s.jump.tolist()} for s in self.seams]
         return {
@@ -112,9 +114,22 @@ class Transform:
     def from_json(cls, stored: dict[str, Any]) -> Transform:
         warp = stored["warp"]
         if warp is not None:
-            warp = Warp(tuple(warp["origin"]), warp["spacing_px"], np.array(warp["coefficients"], float))
+            warp = Warp(tuple(warp["origin"]), warp["spacing_px"], unpacked(warp["coefficients"]))
         seams = tuple(
             Seam(np.array(seam["normal"], float), float(seam["offset"]), np.array(seam["jump"], float))
             for seam in stored.get("seams", ())
         )
         return cls(stored["model"], np.array(stored["matrix"], float).reshape(2, 3), warp, seams)
+
+
+def packed(values: Array) -> Any:
+    """For JSON: nested lists or, if they are many, little-endian float32 in base64."""
+    if values.size <= MOST_LISTED:
+        return values.tolist()
+    return {"shape": list(values.shape), "float32": base64.b64encode(values.astype("<f4").tobytes()).decode()}
+
+
+def unpacked(stored: Any) -> Array:
+    if isinstance(stored, dict):
+        stored = np.frombuffer(base64.b64decode(stored["float32"]), "<f4").reshape(stored["shape"])
+    return np.array(stored, float)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -203,6 +204,8 @@ class Result:
             maps = self._maps() if {"matches", "report"} & set(names) else None
             check_folder(folder, overwrite, [*self.input_files, like if isinstance(like, str | os.PathLike) else None])
             stage = stack.enter_context(staged_folder(folder, overwrite))
+            beside = stack.enter_context(ThreadPoolExecutor(1))  # a frame's heights take as long as a small raster
+            record = beside.submit(write_record, self.registration, self.sources, stage / RECORD)
             for name, text in companions.items():
                 (stage / name).write_text(text, encoding="utf-8")
             notes = {RECORD: "The result, for sar2map apply and load."}
@@ -210,7 +213,7 @@ class Result:
                 notes |= write_outputs(self.registration, scene, dataset, maps, names, choice, stage)
             if scene and maps and "report" in names:
                 write_report(self.registration, self.sources.public(), scene, maps, notes, stage / OUTPUTS["report"])
-            write_record(self.registration, self.sources, stage / RECORD)
+            record.result()
         return {"result": folder / RECORD, **{name: folder / OUTPUTS[name] for name in names}}
 
     @property
@@ -280,6 +283,8 @@ class Result:
                     f"{error} This result reads its scene again by name: if that has moved, needs a credential or "
                     "was an array, give it to sar2map.load as scene=, and if it is a dataset in memory, keep it open."
                 ) from error
+            if self.sources.fingerprints:  # which vouch for the pixels
+                scene.detected = self.sources.detected["scene"]
             if not self.is_of(scene):
                 raise InputError(
                     f"{scene.path} is not the scene that was registered, or has changed since in its pixels or its "

@@ -77,7 +77,7 @@ def _untouched_position(source: Any, placement: Placement) -> Grid | ControlPoin
 
 @contextmanager
 def _workspace(path: Path) -> Iterator[Path]:
-    settings = rasterio.Env(GDAL_CACHEMAX=CACHE_BYTES, GDAL_TIFF_INTERNAL_MASK=True)
+    settings = rasterio.Env(GDAL_CACHEMAX=CACHE_BYTES, GDAL_TIFF_INTERNAL_MASK=True, COG_TMP_COMPRESSION="NONE")
     with settings, tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         yield Path(scratch)
 

@@ -59,7 +59,7 @@ def write_record(registration: Registration, sources: Sources, path: Path) -> No
         "notes": registration.notes,
         "accuracy": registration.accuracy and asdict(registration.accuracy),
         "checks": [asdict(check) for check in registration.checks],
-        **asdict(sources.public()),
+        **vars(sources.public()),
         "terrain": registration.terrain,
         "search": registration.search,
         "seconds": registration.seconds,

@@ -11,6 +11,7 @@ from sar2map.pipeline.read.radiometry import UNITS
 from sar2map.pipeline.read.scene import MOST_PIXELS
 from sar2map.pipeline.registration import LINE_KINDS
 from sar2map.pipeline.terrain.sensor import DEGREE
+from sar2map.pipeline.transform import unpacked
 from sar2map.solvers.compute import Array
 
 LARGEST = 1e12  # no coordinate, in pixels or in any unit of length, comes near this
@@ -33,7 +34,8 @@ def check_record(stored: dict[str, Any]) -> None:
         _require(transform["warp"] or transform["model"] not in ("spline", "polynomial"), "warp")
         if warp := transform["warp"]:
             _numbers(warp["origin"], 2)
-            _require(_numbers(warp["coefficients"], 2).ndim == 3 and _numbers([warp["spacing_px"]], 1) > 0, "warp")
+            _require(_numbers(unpacked(warp["coefficients"]), 2).ndim == 3, "warp")
+            _require(_numbers([warp["spacing_px"]], 1) > 0, "warp")
         for seam in transform.get("seams", ()):
             _numbers([seam["normal"], seam["jump"], [seam["offset"], 0]], 2)
     if errors := stored.get("errors"):
@@ -100,6 +102,8 @@ def _check_sources(stored: dict[str, Any]) -> None:
         _require_types(layer, file=str | None)
     scene = stored["detected"]["scene"]
     _require(scene["units"] in UNITS and min(scene["bands"]) >= 1, "detected")
+    _require_types(scene, palette=bool, band_names=list)
+    _require(all(isinstance(value, float | int) for value in scene["fill"]), "fill")
     if (marks := stored.get("fingerprints")) is not None:
         _require(all(isinstance(mark, str) for mark in (marks["scene"], *marks["maps"])), "fingerprints")
 

@@ -17,6 +17,7 @@ from sar2map.pipeline.export.placement import tiles
 from sar2map.pipeline.export.values import Values, common_dtype
 from sar2map.pipeline.nodes import WIDEST_STEP, Mapping, between_nodes, close_nodes, nodes_of, span
 from sar2map.pipeline.read.raster import damaged
+from sar2map.pipeline.terrain.heights import bilinear
 from sar2map.solvers.compute import Array, kernel, parallel_map
 
 TILE_PX = 512
@@ -90,7 +91,11 @@ class Resampler:
                 masks = [self.source.read_masks(band, window=window) for band in self.source.indexes]
         except RasterioError as error:
             raise damaged(self.source, error) from None
-        return pixels, [(mask > 0) & ~np.isin(band, self.values.gaps) for band, mask in zip(pixels, masks, strict=True)]
+        usable = [mask > 0 for mask in masks]
+        for band, each in zip(pixels, usable, strict=True):
+            for gap in self.values.gaps:
+                each &= band != gap
+        return pixels, usable
 
     def _sample(self, band: int, pixels: Array, usable: Array, at: Array, radius: Array) -> tuple[Array, Array]:
         law, gain, offset = self.values.laws[band], self.source.scales[band], self.source.offsets[band]
@@ -141,10 +146,14 @@ def _nearest(usable: Array, at: Array) -> Array:
 def _tent_mean(values: Array, at: Array, radius_x: float, radius_y: float) -> Array:
     """Bilinear interpolation when the radii are 1. Gaps (NaN) take no part, and neither grow nor shrink."""
     height, width = values.shape
-    mean = np.empty(at.shape[:2], values.dtype)
+    mean, is_narrow = np.empty(at.shape[:2], values.dtype), radius_x == radius_y == 1
     for row in range(at.shape[0]):
         for col in range(at.shape[1]):
             x, y = at[row, col, 0], at[row, col, 1]
+            if is_narrow and 1 < x < width - 1 and 1 < y < height - 1:  # three times as quick, away from gaps
+                mean[row, col] = bilinear(values, x, y)
+                if not math.isnan(mean[row, col]):
+                    continue
             if not (0 <= x < width and 0 <= y < height) or math.isnan(values[int(y), int(x)]):
                 mean[row, col] = math.nan
                 continue

@@ -54,6 +54,8 @@ def _has_no_mean(dataset: Any, band: int, is_radar: bool) -> bool:
     """A phase, in any unit, or a mask beside the radar bands. A lone phase in radians passes for decibels."""
     if PHASE.search(band_name(dataset, band)):
         return True
+    if is_radar and "int" in dataset.dtypes[band - 1] and dataset.scales[band - 1] == 1:  # no radians
+        return False
     patches = _patches(dataset, band, masked=True).astype(float).filled(np.nan)
     values = patches[np.isfinite(patches)]
     span = float(np.ptp(values)) if values.size else 0.0

@@ -21,6 +21,7 @@ import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -54,7 +55,7 @@ def open_scene(
 ) -> Iterator[Scene]:
     """Open a path, or take an array or an open dataset. `band` (numbers or names) and `units` override detection.
 
-    What was detected is logged, unless the scene is being opened `again`. An `exact` name is a scene's `path`, and
+    Its form is detected and logged at once, unless it is being opened `again`. An `exact` name is a scene's `path`, and
     no other raster is sought in its place.
     """
     if units is not None and str(units).lower() not in UNITS:
@@ -75,13 +76,11 @@ def open_scene(
         opened = Scene(raster, [] if is_part else choice, units and units.lower())
         opened.held = given if isinstance(given, Held) else None
         if not again:
-            log.info("Scene: %s", opened)
+            log.info("Scene: %s", str(opened))
         yield opened
 
 
 class Scene:
-    """`flaw` says why the scene cannot be registered to any map (empty, constant or too small), or is None."""
-
     least_looks = 1  # that it is matched at; more where the map is no finer than that, as a DEM's relief is
     held: Held | None = None  # the copy of an array, which `path` names
 
@@ -95,37 +94,28 @@ class Scene:
                     f"The scene is {self.width} x {self.height} pixels, over the limit of {MOST_PIXELS:,}: "
                     "cut it into parts, for example with gdal_retile."
                 )
-            self.georeferencing, placed_by = read_georeferencing(dataset)
-            self.detected: dict[str, Any] = {**self._detect(dataset, choice, units), "georeferencing": placed_by}
+            self.georeferencing, self._placed_by = read_georeferencing(dataset)
+            self._asked = candidate_bands(dataset, choice), bool(choice), units
 
     def __str__(self) -> str:
         units, bands, placed_by = (self.detected[key] for key in ("units", "bands", "georeferencing"))
         used = f"band{'s' if len(bands) > 1 else ''} {', '.join(map(str, bands))}"
         return f"{self.width} x {self.height}, {units} in {used}, georeferencing: {placed_by}"
 
-    def _detect(self, dataset: Any, choice: list[int | str], units: str | None) -> dict[str, Any]:
-        bands = Bands.of(dataset, candidate_bands(dataset, choice))
-        names = [band_name(dataset, index) for index in bands.indexes]
-        sample = sample_scene(dataset, bands)
-        if units == "complex" and sample.values.dtype.kind != "c" and len(names) < 2:
-            raise InputError("--units complex needs a complex band, or two bands of I and Q: choose other units.")
-        channels = detect_channels(sample.values, names, sample.whole, units, chosen=bool(choice))
-        used = [k for channel in channels for k in channel.bands]
-        if len(used) < len(names):
-            bands = Bands.of(dataset, [bands.indexes[k] for k in used])
-            sample = sample_scene(dataset, bands)
-        self._channels = [replace(each, bands=tuple(map(used.index, each.bands))) for each in channels]
-        self._bands, self._fill = bands, sample.fill
-        self._floor = power_floor(self._power(sample.values))
-        self.flaw = _flaw(self.width, self.height, sample.values)
-        return {
-            "units": channels[0].units,
-            **({"db_per_unit": channels[0].db_per_unit} if channels[0].units == "scaled-db" else {}),
-            "bands": bands.indexes,
-            "band_names": [names[k] for k in used],
-            "palette": bands.greys is not None,
-            "fill": list(sample.fill.values) if bands.greys is None else [],
-        }
+    @cached_property
+    def detected(self) -> dict[str, Any]:
+        """A result puts here what it recorded, so that writing the pixels out takes no detection."""
+        return self._form.described | {"georeferencing": self._placed_by}
+
+    @property
+    def flaw(self) -> str | None:
+        """Why the scene cannot be registered to any map: it is empty, constant or too small."""
+        return self._form.flaw
+
+    @cached_property
+    def _form(self) -> Form:
+        with self.raster.borrow() as dataset:
+            return Form(dataset, *self._asked)
 
     def read(self, box: tuple[int, int, int, int], looks: int = 1) -> Array:
         """Natural-log intensity as float32, with NaN where there are no data, as outside the scene.
@@ -142,21 +132,46 @@ class Scene:
             return image
         affordable = max(math.isqrt(MOST_SAMPLES // (rows * columns)), FEWEST_SAMPLES)
         samples = looks if looks <= EXACT_LOOKS else min(looks, affordable)
-        step = max(STRIP_SAMPLES // (columns * samples**2), 1)
+        step, form = max(STRIP_SAMPLES // (columns * samples**2), 1), self._form
 
         def read_strip(row: int) -> None:
             height = min(step, last_row - row)
             window = Window(left + first_column * looks, top + row * looks, columns * looks, height * looks)
             with self.raster.borrow() as dataset:
-                stored, mask = self._bands.read(dataset, window, (height * samples, columns * samples))
-            power = multilook(self._power(self._bands.values(stored, mask, self._fill)), samples)
-            power += self._floor
+                stored, mask = form.bands.read(dataset, window, (height * samples, columns * samples))
+            power = multilook(form.power(form.bands.values(stored, mask, form.fill)), samples)
+            power += form.floor
             np.log(power, out=image[row : row + height, first_column:last_column])
 
         parallel_map(read_strip, range(first_row, last_row, step))
         return image
 
-    def _power(self, values: Array) -> Array:
+
+class Form:
+    """Which stored values are backscatter, and how they become power."""
+
+    def __init__(self, dataset: Any, indexes: list[int], is_chosen: bool, units: str | None) -> None:
+        bands, names = Bands.of(dataset, indexes), [band_name(dataset, index) for index in indexes]
+        sample = sample_scene(dataset, bands)
+        if units == "complex" and sample.values.dtype.kind != "c" and len(names) < 2:
+            raise InputError("--units complex needs a complex band, or two bands of I and Q: choose other units.")
+        channels = detect_channels(sample.values, names, sample.whole, units, is_chosen)
+        used = [k for channel in channels for k in channel.bands]
+        if len(used) < len(names):
+            sample = sample_scene(dataset, bands := Bands.of(dataset, [indexes[k] for k in used]))
+        self._channels = [replace(each, bands=tuple(map(used.index, each.bands))) for each in channels]
+        self.bands, self.fill, self.floor = bands, sample.fill, power_floor(self.power(sample.values))
+        self.flaw = _flaw(dataset.width, dataset.height, sample.values)
+        self.described = {
+            "units": channels[0].units,
+            **({"db_per_unit": channels[0].db_per_unit} if channels[0].units == "scaled-db" else {}),
+            "bands": bands.indexes,
+            "band_names": [names[k] for k in used],
+            "palette": bands.greys is not None,
+            "fill": list(sample.fill.values) if bands.greys is None else [],
+        }
+
+    def power(self, values: Array) -> Array:
         with np.errstate(over="ignore", invalid="ignore"):
             power = self._channels[0].power(values)
             for channel in self._channels[1:]:
