@@ -6,8 +6,9 @@ A `Transform` takes a pixel of the scene to the pixel whose old georeferencing i
 
 from __future__ import annotations
 
-import base64
 import itertools
+import math
+from base64 import b64decode, b64encode
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -123,13 +124,19 @@ class Transform:
 
 
 def packed(values: Array) -> Any:
-    """For JSON: nested lists or, if they are many, little-endian float32 in base64."""
+    """For JSON: nested lists. If they are many: a bit for each that tells whether it is not zero, and those values."""
     if values.size <= MOST_LISTED:
         return values.tolist()
-    return {"shape": list(values.shape), "float32": base64.b64encode(values.astype("<f4").tobytes()).decode()}
+    values = values.astype("<f4")
+    parts = {"nonzero": np.packbits(values != 0), "float32": values[values != 0]}
+    return {"shape": list(values.shape), **{key: b64encode(part.tobytes()).decode() for key, part in parts.items()}}
 
 
 def unpacked(stored: Any) -> Array:
-    if isinstance(stored, dict):
-        stored = np.frombuffer(base64.b64decode(stored["float32"]), "<f4").reshape(stored["shape"])
-    return np.array(stored, float)
+    if not isinstance(stored, dict):
+        return np.array(stored, float)
+    bits = np.unpackbits(np.frombuffer(b64decode(stored["nonzero"]), np.uint8))
+    is_stored = bits[: math.prod(stored["shape"])].reshape(stored["shape"]) > 0
+    values = np.zeros(is_stored.shape)
+    values[is_stored] = np.frombuffer(b64decode(stored["float32"]), "<f4").reshape(is_stored.sum())
+    return values

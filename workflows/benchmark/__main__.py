@@ -10,13 +10,14 @@ from pathlib import Path
 
 import joblib
 
-from sar2map.workflows.benchmark import acceptance, accuracy, frameville, matching, speed, terrain
+from sar2map.workflows.benchmark import acceptance, accuracy, frameville, matching, sarsen, speed, terrain
 from sar2map.workflows.benchmark.harness import Setup
 
 SECTIONS = {
     section.__name__: section
     for section in (
-        *(speed.startup, speed.megapixel, speed.large, speed.frame, speed.batch, speed.scaling, terrain.terrain),
+        *(speed.startup, speed.megapixel, speed.large, speed.frame, speed.batch, speed.scaling),
+        *(terrain.terrain, sarsen.sarsen),
         *(accuracy.accuracy, accuracy.calibration, accuracy.foreign),
         *(matching.corruption, matching.realistic, matching.many_lines, frameville.shapes, frameville.grouping),
         *(acceptance.acceptance, acceptance.ablation),
@@ -38,12 +39,14 @@ def main() -> None:
     add("--map", nargs=2, action="append", default=[], metavar=("MAP", "PIXEL_M"), help="a real map (repeatable)")
     add("--acceptance", type=Path, metavar="DIR", help="a folder with score.py and peers.py")
     add("--peer-python", type=Path, metavar="PYTHON", help="an interpreter that has AROSICS; needs --acceptance")
+    add("--sarsen-python", type=Path, metavar="PYTHON", help="an interpreter that has sarsen; needs --acceptance")
     add("--smoke", action="store_true", help="only show that the sections run")
     args = parser.parse_args()
     if unknown := set(args.sections) - SECTIONS.keys():
         parser.error(f"there is no section {min(unknown)}")
-    if args.peer_python and not args.acceptance:
-        parser.error("--peer-python needs --acceptance, whose peers.py drives AROSICS")
+    peers = args.peer_python, args.sarsen_python
+    if any(peers) and not args.acceptance:
+        parser.error("a peer needs --acceptance, whose peers.py drives AROSICS and whose ortho.py makes sarsen's input")
 
     memory_gb = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 1e9
     print(f"{joblib.cpu_count()} cores of {_processor()}, {memory_gb:.0f} GB, Python {platform.python_version()}.")
@@ -52,9 +55,7 @@ def main() -> None:
     maps, repeats = [(path, float(size)) for path, size in args.map], 1 if args.smoke else args.repeats
     for name in args.sections or SECTIONS:
         with tempfile.TemporaryDirectory(dir=args.cache) as scratch:
-            SECTIONS[name](
-                Setup(args.cache, Path(scratch), repeats, args.smoke, maps, args.acceptance, args.peer_python)
-            )
+            SECTIONS[name](Setup(args.cache, Path(scratch), repeats, args.smoke, maps, args.acceptance, *peers))
 
 
 def _processor() -> str:

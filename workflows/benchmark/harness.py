@@ -35,6 +35,7 @@ class Setup:
     maps: list[tuple[str, float]]  # real maps for the line problems, with their pixel sizes
     acceptance: Path | None
     peer_python: Path | None
+    sarsen_python: Path | None = None
 
     def count(self, full: int) -> int:
         return min(full, 2) if self.smoke else full

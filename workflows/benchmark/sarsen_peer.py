@@ -1,4 +1,4 @@
-"""Time sarsen at its defaults. It runs in sarsen's own environment: PRODUCT DEM OUTPUT RUNS."""
+"""Time sarsen at its defaults, in its own environment. The arguments: PRODUCT DEM OUTPUT RUNS POLARISATION..."""
 
 import json
 import sys
@@ -7,10 +7,11 @@ import time
 import sarsen
 
 if __name__ == "__main__":
-    product, dem, output, runs = sys.argv[1:]
+    product, dem, output, runs, *polarisations = sys.argv[1:]
     times = []
     for _ in range(int(runs)):
         start = time.perf_counter()
-        sarsen.terrain_correction(sarsen.Sentinel1SarProduct(product, "IW/VV"), dem, output_urlpath=output)
+        for each in polarisations:
+            sarsen.terrain_correction(sarsen.Sentinel1SarProduct(product, f"IW/{each}"), dem, output_urlpath=output)
         times.append(time.perf_counter() - start)
     print(json.dumps(times))
