@@ -44,7 +44,7 @@ def at_pixels(mapping: Mapping, box: Box) -> Array:
 
 
 def at_points(mapping: Mapping, points: Array) -> Array:
-    """Its values at a dense cloud of points `(rows, columns, 2)`."""
+    """Its values at a dense cloud of points `(rows, columns, 2)`, whose memory they may take."""
     box = span(points)
     if box is None or (box[2] - box[0]) * (box[3] - box[1]) > WIDEST_STEP * points.size:  # too sparse to gain by it
         return mapping(points.reshape(-1, 2)).reshape(points.shape)
@@ -96,17 +96,16 @@ def between_nodes(nodes: Array, step: float, height: int, width: int) -> Array:
 
 @kernel
 def _looked_up(nodes: Array, step: float, left: float, top: float, points: Array) -> Array:
-    found = np.empty(points.shape)
     for row in range(points.shape[0]):
         for col in range(points.shape[1]):
             x, y = (points[row, col, 0] - left) / step, (points[row, col, 1] - top) / step
             if not abs(x) + abs(y) < np.inf:
-                found[row, col] = np.nan
+                points[row, col] = np.nan
                 continue
             i, j = np.uint32(x), np.uint32(y)
             u, v, right, below = x - i, y - j, np.uint32(i + 1), np.uint32(j + 1)
             for axis in range(2):
                 upper = nodes[j, i, axis] * (1 - u) + nodes[j, right, axis] * u
                 lower = nodes[below, i, axis] * (1 - u) + nodes[below, right, axis] * u
-                found[row, col, axis] = upper * (1 - v) + lower * v
-    return found
+                points[row, col, axis] = upper * (1 - v) + lower * v
+    return points

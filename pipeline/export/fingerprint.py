@@ -26,11 +26,9 @@ def scene_fingerprint(scene: Scene) -> str:
     shape, digest = np.minimum(size, PATCH_PX), hashlib.sha256(size.astype("<i8").tobytes())
     lefts, tops = np.linspace(0, size - shape, PATCHES).astype(int).T.tolist()
     with scene.raster.borrow() as dataset:
-        for top in tops:
-            for left in lefts:
-                for band in scene.detected["bands"]:
-                    patch = dataset.read(band, window=((top, top + shape[1]), (left, left + shape[0])))
-                    digest.update(np.nan_to_num(patch.astype("<c16")).tobytes())
+        windows = [((top, top + shape[1]), (left, left + shape[0])) for top in tops for left in lefts]
+        patches = [dataset.read(band, window=window) for window in windows for band in scene.detected["bands"]]
+    digest.update(np.nan_to_num(np.array(patches, "<c16")).tobytes())
     return digest.hexdigest()[:16]
 
 

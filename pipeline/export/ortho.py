@@ -21,7 +21,7 @@ from sar2map.pipeline.nodes import at_pixels
 from sar2map.pipeline.read.files import quietly
 from sar2map.pipeline.read.georeferencing import Georeferencing
 from sar2map.pipeline.read.products import PIXELS_TAG
-from sar2map.pipeline.read.raster import open_raster
+from sar2map.pipeline.read.raster import open_raster, opened_if_raster
 from sar2map.pipeline.read.viewport import lattice
 from sar2map.pipeline.terrain.heights import Heights
 from sar2map.pipeline.terrain.sight import LAYOVER, NO_HEIGHT, SHADOW, Swath, flag_step_px
@@ -30,8 +30,8 @@ from sar2map.solvers.compute import Array, parallel_map, thread_count
 OUTSIDE = 255
 TILE_PX = 1024  # each is drawn with all the slopes around it that can matter, so smaller ones waste time
 LAYOUT = {"driver": "GTiff", "tiled": True, "bigtiff": "if_safer"}
-FOR_GIS = {"compress": "deflate", "zlevel": 1}
-QUICKEST = {"compress": "zstd", "zstd_level": 1, "predictor": 2}  # twice as quick on heights, and no larger
+FOR_GIS = LAYOUT | {"compress": "deflate", "zlevel": 1}
+QUICKEST = LAYOUT | {"compress": "zstd", "zstd_level": 1, "predictor": 2}  # twice as quick on heights, and no larger
 
 
 def write_mask(placement: Placement, grid: Grid, path: Path) -> None:
@@ -50,16 +50,10 @@ def write_mask(placement: Placement, grid: Grid, path: Path) -> None:
         flags = swath.flags_at(at_pixels(lambda pixels: swath.to_cells(to_levels(pixels)), box))
         return np.where(inside, flags, np.uint8(OUTSIDE))
 
-    profile = {
-        "crs": grid.crs.to_wkt(),
-        "transform": grid.affine,
-        "nodata": OUTSIDE,
-        **FOR_GIS,
-        "num_threads": thread_count(),
-    }
+    profile = {"crs": grid.crs.to_wkt(), "transform": grid.affine, "nodata": OUTSIDE, "num_threads": thread_count()}
     boxes = [box for box in tiles(grid.size, TILE_PX) if footprint.intersects(shapely.box(*box))]
     with rasterio.open(
-        path, "w", width=grid.size[0], height=grid.size[1], count=1, dtype="uint8", **profile, **LAYOUT
+        path, "w", width=grid.size[0], height=grid.size[1], count=1, dtype="uint8", **profile, **FOR_GIS
     ) as file:
         file.descriptions = (f"Sum of {LAYOVER} for layover, {SHADOW} for shadow and {NO_HEIGHT} for no height",)
         file.update_tags(**{PIXELS_TAG: "mask"})
@@ -79,18 +73,19 @@ def _inside(footprint: shapely.Geometry, box: Box) -> Array:
 
 
 def write_heights(heights: Heights, path: Path) -> None:
-    bands = [heights.posts] if heights.doubts is None else [heights.posts, heights.doubts]
+    """Any doubts are a second image in the file, since the bands of one share their type."""
     (rows, columns), grid = heights.posts.shape, heights.grid
-    profile = {"crs": grid.crs.to_wkt(), "transform": grid.affine, **QUICKEST, "num_threads": thread_count()}
-    with rasterio.open(
-        path, "w", width=columns, height=rows, count=len(bands), dtype="float32", interleave="band", **profile, **LAYOUT
-    ) as file:
-        file.descriptions = ("Metres above the ellipsoid", "Doubt of a filled gap, as a code")[: len(bands)]
-        file.update_tags(**{PIXELS_TAG: "heights"})
-        for number, band in enumerate(bands, 1):
+    profile = {"width": columns, "height": rows, "count": 1, "crs": grid.crs.to_wkt(), "transform": grid.affine}
+    images = {"Metres above the ellipsoid": heights.posts, "Doubt of a filled gap, as a code": heights.doubts}
+    for name, image in images.items():
+        if image is None:
+            break
+        is_second = image is heights.doubts
+        with rasterio.open(path, "w", dtype=image.dtype, append_subdataset=is_second, **profile, **QUICKEST) as file:
+            file.descriptions = (name,)
+            file.update_tags(**{PIXELS_TAG: "heights"})
             for top in range(0, rows, TILE_PX):
-                part = band[top : top + TILE_PX].astype(np.float32, copy=False)
-                file.write(part, number, window=Window(0, top, columns, len(part)))
+                file.write(part := image[None, top : top + TILE_PX], window=Window(0, top, columns, part.shape[1]))
     check_whole(path)
 
 
@@ -98,11 +93,11 @@ def read_heights(path: Path, grid: Georeferencing, fingerprint: str) -> Heights:
     remedy = "keep it beside result.json, or register the scene again."
     if not path.is_file():
         raise InputError(f"{path} is missing, and holds the heights of this result: {remedy}")
-    with open_raster(str(path)) as file:
-        try:
-            heights = Heights(grid, file.read(1), file.read(2, out_dtype="uint8") if file.count > 1 else None)
-        except RasterioError:
-            heights = None
+    try:
+        with open_raster(path) as file, opened_if_raster(f"GTIFF_DIR:2:{path}") as doubts:
+            heights = Heights(grid, file.read(1), doubts and doubts.read(1))
+    except RasterioError:
+        heights = None
     if not (heights and heights.fingerprint == fingerprint and np.isfinite(heights.range_m).all()):
         raise InputError(f"{path} is damaged, or is not the one that was written with this result: {remedy}")
     return heights

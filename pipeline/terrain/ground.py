@@ -101,7 +101,7 @@ class Terrain(Georeferencing):
         given = np.empty((0, 0)) if heights is None else heights
         shape = box[3] - box[1], box[2] - box[0]
         pixels = _drape(*close_nodes(exactly, box), *shape, self.heights.posts, given, low, high)
-        return self.sensor.bands(pixels.reshape(-1, 2)).reshape(pixels.shape) if self.sensor.bands else pixels
+        return self.sensor.bands.move(pixels) if self.sensor.bands else pixels
 
     def to_json(self) -> dict[str, Any]:
         """Without the heights, which are stored beside the record."""

@@ -54,7 +54,8 @@ class Heights:
     def fingerprint(self) -> str:
         rows, columns = (count // MARKED_POSTS + 1 for count in self.posts.shape)
         parts = np.array(self.posts.shape, "<i8"), self.posts[::rows, ::columns].astype("<f4")
-        return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()[:16]
+        doubts = b"" if self.doubts is None else self.doubts[::rows, ::columns].tobytes()
+        return hashlib.sha256(b"".join(part.tobytes() for part in parts) + doubts).hexdigest()[:16]
 
     def at(self, places: Array) -> Array:
         """Beyond the outermost posts it continues level."""

@@ -30,9 +30,10 @@ class Bands(NamedTuple):
     terms: Array  # (k, degree + 1) in rising powers of the column over `width`
     width: float
 
-    def __call__(self, pixels: Array, sign: float = 1.0) -> Array:
-        """Move points `(n, 2)`; with a `sign` of -1, back."""
-        return _banded(np.ascontiguousarray(pixels), self.ends, self.terms, self.width, sign)
+    def move(self, pixels: Array, sign: float = 1.0) -> Array:
+        """In place, points of any shape that ends in 2; with a `sign` of -1, back."""
+        _band(pixels.reshape(-1, 2), self.ends, self.terms, self.width, sign)
+        return pixels
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,11 +66,11 @@ class Sensor:
 
     def project(self, levels: Array, heights: Array | float) -> Array:
         pixels = self.smooth(levels, heights)
-        return self.bands(pixels) if self.bands else pixels
+        return self.bands.move(pixels) if self.bands else pixels
 
     def to_level(self, pixels: Array, heights: Array | float) -> Array:
         """The inverse of `project`. The polynomial's slope is far under 1, so this iteration converges."""
-        levels = wanted = self.bands(pixels, -1.0) if self.bands else pixels
+        levels = wanted = self.bands.move(np.array(pixels, float, order="C"), -1.0) if self.bands else pixels
         for _ in range(100):
             misses = self.smooth(levels, heights) - wanted
             levels = levels - misses
@@ -121,16 +122,17 @@ def _polynomial(levels: Array, rises: Array, box: Array, powers: Array, terms: A
 
 
 @kernel
-def _banded(pixels: Array, ends: Array, terms: Array, width: float, sign: float) -> Array:
-    moved, band = pixels.copy(), 0
+def _band(pixels: Array, ends: Array, terms: Array, width: float, sign: float) -> None:
+    band = 0
     for n in range(len(pixels)):
         while band > 0 and pixels[n, 1] < ends[band - 1]:
             band -= 1
         while band < len(ends) and pixels[n, 1] >= ends[band]:
             band += 1
+        moved = pixels[n, 0]
         for _ in range(1 if sign > 0 else 5):  # a band's slope is under a hundredth
-            share, step = min(max(moved[n, 0] / width, -0.1), 1.1), 0.0
+            share, step = min(max(moved / width, -0.1), 1.1), 0.0
             for power in range(terms.shape[1] - 1, -1, -1):
                 step = step * share + terms[band, power]
-            moved[n, 0] = pixels[n, 0] + sign * step
-    return moved
+            moved = pixels[n, 0] + sign * step
+        pixels[n, 0] = moved
