@@ -12,6 +12,8 @@ from affine import Affine
 from known_results import AFFINE, CRS, PROBES, TURN, WARP, known_result, placed, speckle, to_map, write_raster
 
 from sar2map import InputError, load
+from sar2map.pipeline.transform import Transform
+from sar2map.solvers.field.spline import Warp
 
 
 def stored(folder, version, **options):
@@ -49,6 +51,21 @@ def test_the_same_inputs_saved_anew_are_known(tmp_path, version, form):
     write_raster(tmp_path / "scene.tif", speckle(), compress="deflate", tiled=True, **placed(form))
     geopandas.read_file(tmp_path / "map.gpkg").to_file(tmp_path / "map.gpkg", layer="another")
     assert len(load(out).write(tmp_path / "again")) == 7
+
+
+def test_a_warp_of_a_million_numbers_is_stored_in_little_room_and_comes_back():
+    warp = Warp.over((0, 0, 11_000, 11_000), 16.0)
+    warp.coefficients[100:130, 200:240] = np.random.default_rng(0).normal(0, 3, (30, 40, 2))
+    text = json.dumps(Transform("spline", warp=warp).to_json())
+    again = Transform.from_json(json.loads(text))
+    np.testing.assert_allclose(again.warp.coefficients, warp.coefficients, atol=1e-5)
+    assert len(text) < 200_000 and json.dumps(again.to_json()) == text
+
+
+def test_writing_the_pixels_out_detects_nothing_again(tmp_path, monkeypatch):
+    result = known_result(tmp_path, bands=speckle())
+    monkeypatch.delattr("sar2map.pipeline.read.scene.Form")
+    assert result.write(tmp_path / "out", outputs="raster")["raster"].exists()
 
 
 def test_a_changed_map_is_used_only_on_request(tmp_path):

@@ -43,19 +43,24 @@ class Grid:
 
     def to_source(self, placement: Placement) -> Mapping:
         """From this grid's pixels to those of the placed raster."""
-        to_map, across = affine_mapping(self.affine), placement.from_crs(self.crs)
-        return lambda pixels: placement.to_shown(across.forward(to_map(pixels)))
+        return self.to_pixels_of(placement.to_shown, placement)
 
     def to_source_densely(self, placement: Placement) -> Callable[[Box], Array] | None:
         """The same for every pixel of a box, if the placement follows terrain and so is too rough to interpolate."""
-        to_map, across, terrain = affine_mapping(self.affine), placement.from_crs(self.crs), placement.terrain
-        if terrain is None:
+        if (terrain := placement.terrain) is None:
             return None
-
-        def to_levels(pixels: Array) -> Array:
-            return terrain.sensor.level.to_pixels(across.forward(to_map(pixels)))
-
+        to_levels = self.to_pixels_of(terrain.sensor.level.to_pixels, placement)
         return lambda box: at_points(placement.from_uncorrected, terrain.draped(to_levels, box))
+
+    def to_pixels_of(self, to_pixels: Mapping, placement: Placement) -> Mapping:
+        """From this grid's pixels to those that `to_pixels` gives for the placement's coordinates."""
+        to_map, across = affine_mapping(self.affine), placement.from_crs(self.crs)
+        return lambda pixels: to_pixels(across.forward(to_map(pixels)))
+
+    def outline_of(self, placement: Placement, closely: bool = True) -> Array:
+        """In this grid's pixels."""
+        middle = affine_mapping(self.affine)(np.array([self.size]) / 2)[0, 0]
+        return affine_mapping(~self.affine)(near_longitude(outline_in(placement, self.crs, closely), self.crs, middle))
 
 
 @dataclass(frozen=True)
@@ -152,9 +157,7 @@ def outline_in(placement: Placement, crs: CRS, closely: bool = True) -> Any:
 
 
 def _overlapping(grid: Grid, placement: Placement) -> Grid:
-    middle = affine_mapping(grid.affine)(np.array([grid.size]) / 2)[0, 0]
-    ring = near_longitude(outline_in(placement, grid.crs, closely=False), grid.crs, middle)
-    left, top, right, bottom = bounding_box(affine_mapping(~grid.affine)(ring))
+    left, top, right, bottom = bounding_box(grid.outline_of(placement, closely=False))
     if right <= 0 or bottom <= 0 or left >= grid.size[0] or top >= grid.size[1]:
         raise InputError("The raster given to --like does not overlap the scene: give one of the same area.")
     return grid

@@ -14,8 +14,8 @@ from rasterio.windows import Window
 
 from sar2map.pipeline.boxes import Box
 from sar2map.pipeline.errors import InputError
-from sar2map.pipeline.export.grid import Grid, outline_in
-from sar2map.pipeline.export.placement import Placement, affine_mapping, near_longitude, tiles
+from sar2map.pipeline.export.grid import Grid
+from sar2map.pipeline.export.placement import Placement, tiles
 from sar2map.pipeline.export.raster import check_whole
 from sar2map.pipeline.nodes import at_pixels
 from sar2map.pipeline.read.files import quietly
@@ -35,14 +35,10 @@ QUICKEST = LAYOUT | {"compress": "zstd", "zstd_level": 1, "predictor": 2}  # twi
 
 
 def write_mask(placement: Placement, grid: Grid, path: Path) -> None:
-    terrain, to_map, across = placement.terrain, affine_mapping(grid.affine), placement.from_crs(grid.crs)
+    terrain = placement.terrain
     assert terrain
-    middle = to_map(np.array([grid.size]) / 2)[0, 0]
-    ring = affine_mapping(~grid.affine)(near_longitude(outline_in(placement, grid.crs), grid.crs, middle))
-    footprint = shapely.make_valid(shapely.Polygon(ring), method="structure").simplify(0.5)
-
-    def to_levels(pixels: Array) -> Array:
-        return terrain.sensor.level.to_pixels(across.forward(to_map(pixels)))
+    footprint = shapely.make_valid(shapely.Polygon(grid.outline_of(placement)), method="structure").simplify(0.5)
+    to_levels = grid.to_pixels_of(terrain.sensor.level.to_pixels, placement)
 
     def draw(box: Box, inside: Array) -> Array:
         levels = to_levels(lattice(box))

@@ -54,9 +54,7 @@ def members(name: str, *subfolders: str) -> dict[str, str]:
 
     root, found = name, []
     if os.path.isdir(name):  # noqa: PTH112 (never raises)
-        found = [
-            file.relative_to(name).as_posix() for each in (".", *subfolders) for file in Path(name, each).glob("*")
-        ]
+        found = [file.relative_to(name).as_posix() for at in (".", *subfolders) for file in Path(name).glob(f"{at}/*")]
     elif suffix(name) == ".zip" and zipfile.is_zipfile(name):
         with zipfile.ZipFile(name) as archive:
             root, found = f"/vsizip/{name}", archive.namelist()
@@ -103,6 +101,12 @@ def absolute_name(name: object) -> str:
     if subdataset := SUBDATASET.fullmatch(name):
         return f'{subdataset[1].upper()}:"{absolute_name(subdataset[2])}":{subdataset[3]}'
     return name if GDAL_NAME.match(name) and not os.path.lexists(name) else str(Path(name).absolute())
+
+
+def existing_name(name: object, role: str) -> str:
+    if not GDAL_NAME.match(name := absolute_name(name)) and not os.path.lexists(name):
+        raise InputError(f"The {role} {name} does not exist: check the path.")
+    return name
 
 
 def short_name(name: str) -> str:

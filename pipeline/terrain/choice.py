@@ -36,7 +36,7 @@ def choose(
     scene: Scene, maps: Maps, scope: Scope, geometry: Geometry, ground: Terrain, cover: Cover
 ) -> tuple[str, Finding]:
     """Which account the scene bears out, and what it says. `ground` is for any look."""
-    heights = ground.heights.at(ground.places(cover.centres))
+    heights = ground.heights_at(cover.centres)
     mean_m, stated = float(heights.mean()), geometry.look
     usual_m = 0.0 if geometry.control else stated.height_m if stated and stated.height_m is not None else mean_m
     usual = STATED if stated else LEVEL

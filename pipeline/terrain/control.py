@@ -40,7 +40,8 @@ class Control:
     def surface_m(self, xy: Array) -> Array:
         """The height at which the scene's own georeferencing is right."""
         pixels = np.nan_to_num(self.own.to_pixels(xy)).clip(self.pixels.min(axis=0), self.pixels.max(axis=0))
-        return np.concatenate([self._spline(part)[:, 0] for part in np.array_split(pixels, len(pixels) // 4096 + 1)])
+        spline = ThinPlate(self.pixels, self.heights[:, None])
+        return np.concatenate([spline(part)[:, 0] for part in np.array_split(pixels, len(pixels) // 4096 + 1)])
 
     def roughness_m(self, pixels: Array) -> Array:
         """How far the ground may lie from that surface: as far as the nearest points do from those around them."""
@@ -48,38 +49,36 @@ class Control:
         gaps_m = self.heights - self.heights[tree.query(self.pixels, NEIGHBOURS + 1)[1][:, 1:]].mean(axis=1)
         return np.sqrt((gaps_m[tree.query(pixels, NEIGHBOURS)[1]] ** 2).mean(axis=1))
 
-    def look(self, to_metres: Array) -> Look | None:
+    def look(self) -> Look | None:
         """A layout is smooth and the ground is not, so what is rough in the pixels is the roughness of the heights."""
         rows = np.unique(self.pixels[:, 1].round(1), return_inverse=True)[1]
         in_rows = self.heights - (np.bincount(rows, self.heights) / np.bincount(rows))[rows]
         # Older Sentinel-1 products have one height a row, and their columns are laid out anew for each.
         if len(rows) < FEWEST or (2 * rows.max() < len(rows) and in_rows.std() < self.heights.std() / 10):
             return None
-        metres = (self.xy - self.xy.mean(axis=0)) @ np.linalg.inv(self.own.matrix[:, :2]).T @ to_metres.T
+        metres = (self.xy - self.xy.mean(axis=0)) @ np.linalg.inv(self.own.matrix[:, :2]).T @ self._to_metres.T
         x, y = (metres / np.abs(metres).max()).T
         cubic = np.column_stack([x**i * y**j for i in range(4) for j in range(4 - i)])
-        offsets_m = (self.pixels - np.divide(self.size, 2)) @ to_metres.T
+        offsets_m = (self.pixels - np.divide(self.size, 2)) @ self._to_metres.T
         values = np.column_stack([offsets_m, self.heights, self.heights[:, None] * offsets_m])
         try:
             rough = ThinPlate(metres, values - cubic @ np.linalg.lstsq(cubic, values)[0]).weights[:-3]
         except np.linalg.LinAlgError:  # two points at one place
             return None
         terms, misses, rank, _ = np.linalg.lstsq(rough[:, 2:], rough[:, :2])
-        size = np.linalg.norm(terms[0])
-        if rank < 3 or not np.sqrt(misses.sum() / (len(x) - len(cubic.T))) < WELL_TOLD * size * np.linalg.norm(
-            rough[:, 2]
-        ):
+        size, miss = np.linalg.norm(terms[0]), np.sqrt(misses.sum() / (len(x) - len(cubic.T)))
+        if rank < 3 or not miss < WELL_TOLD * size * np.linalg.norm(rough[:, 2]):
             return None
         look = Look(terms[0], 0.0, float(terms[0] @ terms[1:] @ terms[0] / size**3))
         return look if look.is_possible else None
 
-    def sensor(self, look: Look, to_metres: Array) -> Sensor:
+    def sensor(self, look: Look) -> Sensor:
         """With each point moved to where it would be at their mean height. The look's height counts from their own."""
         assert look.height_m is not None
-        sensor = replace(look, height_m=float(self.heights.mean())).sensor(self.own, self.size, to_metres)
+        sensor = replace(look, height_m=float(self.heights.mean())).sensor(self.own, self.size, self._to_metres)
         levels = sensor.to_level(self.pixels, self.heights + look.height_m)
         return replace(sensor, level=Georeferencing.from_gcps(levels, self.xy, self.own.crs, self.size))
 
     @cached_property
-    def _spline(self) -> ThinPlate:
-        return ThinPlate(self.pixels, self.heights[:, None])
+    def _to_metres(self) -> Array:
+        return self.own.jacobian_m(np.divide(self.size, 2))

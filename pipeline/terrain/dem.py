@@ -23,7 +23,7 @@ from sar2map.pipeline.read.scene import multilook
 from sar2map.pipeline.read.viewport import lattice
 from sar2map.pipeline.terrain.gaps import fill_gaps
 from sar2map.pipeline.terrain.geoid import undulation_m
-from sar2map.pipeline.terrain.heights import Heights
+from sar2map.pipeline.terrain.heights import DOUBT_CODES, Heights, spacing_m
 from sar2map.pipeline.terrain.tiles import Tile, find_tiles
 from sar2map.solvers.compute import Array
 
@@ -34,6 +34,9 @@ MOST_POSTS = 2**27  # half a gigabyte, which holds a Sentinel-1 frame at one sec
 STRIP_POSTS = 2**20  # read at a time, which bounds the memory
 MOST_SAMPLES = 4  # each way, that are averaged into one post of a thinned DEM
 STEPS_PER_M = 64  # heights are rounded to this, so that they compress
+GUESS_SHARE = 1 / 25
+
+MISSES = "The DEM has no heights under the scene: give one of the same place, and check its CRS."
 
 Surface = Callable[[Array], Array]  # from coordinates in the scene's CRS to heights above the ellipsoid
 
@@ -56,19 +59,19 @@ class Dem:
 
     def under(self, crs: CRS, xy: Array) -> list[Tile]:
         """The tiles that touch the bounds of some points, finest first."""
-        touching = [tile for tile in self.tiles if _window(tile, _places(_grid(tile), crs, xy))]
-        return sorted(touching, key=lambda tile: float(f"{_post_m(tile):.1g}"))
+        touching = [tile for tile in self.tiles if _window(tile, _places(tile.grid, crs, xy))]
+        return sorted(touching, key=lambda tile: float(f"{tile.post_m:.1g}"))
 
     def read(
         self, crs: CRS, xy: Array, finest_m: float, most: int = MOST_POSTS, fallback: Surface | None = None
     ) -> Heights:
         """Around some points, on the grid of the finest tile, thinned if that is finer than needed or afforded."""
         tiles = self.under(crs, xy)
-        box = span(_places(_grid(tiles[0]), crs, xy), 2) if tiles else None
+        box = span(_places(tiles[0].grid, crs, xy), 2) if tiles else None
         if box is None:
             raise InputError(MISSES)
         width, height = box[2] - box[0], box[3] - box[1]
-        thinning = max(int(finest_m / _post_m(tiles[0])), math.ceil(math.sqrt(width * height / most)), 1)
+        thinning = max(int(finest_m / tiles[0].post_m), math.ceil(math.sqrt(width * height / most)), 1)
         affine = tiles[0].affine * Affine.translation(*box[:2]) * Affine.scale(thinning)
         grid = Georeferencing.from_affine(affine, tiles[0].crs)
         posts = np.full((height // thinning + 2, width // thinning + 2), np.nan, np.float32)
@@ -78,31 +81,27 @@ class Dem:
         for tile in tiles:
             for strip in strips:
                 counts += _paste(tile, self.datum(tile)[0], grid, strip, posts[strip[1] : strip[3]])
-        post_m = Heights(grid, posts).post_m
+        post_m = spacing_m(grid, posts.shape[::-1])
         _check_heights(posts, post_m, counts[0], counts[1], tiles[0])
 
         def above_sea(places: Array) -> Array:
             assert fallback
-            return fallback(operation(crs, grid.crs, grid.matrix[:, 2]).backward(grid.to_map(places))) - _geoid(
-                grid, places
-            )
+            xy = operation(crs, grid.crs, grid.matrix[:, 2]).backward(grid.to_map(places))
+            return fallback(xy) - _geoid(grid, places)
 
         doubts = fill_gaps(posts, post_m, fallback and above_sea)
+        steps_per_m = _steps_per_m(post_m)
         for strip in strips:
-            part = posts[strip[1] : strip[3]]
-            part[:] = np.rint((part + _geoid_over(grid, strip)) * STEPS_PER_M) / STEPS_PER_M
+            part = np.s_[strip[1] : strip[3]]
+            per_m = STEPS_PER_M if doubts is None else steps_per_m[doubts[part]]
+            posts[part] = np.rint((posts[part] + _geoid_over(grid, strip)) * per_m) / per_m
         return Heights(grid, posts, doubts)
 
 
-MISSES = "The DEM has no heights under the scene: give one of the same place, and check its CRS."
-
-
-def _grid(tile: Tile) -> Georeferencing:
-    return Georeferencing.from_affine(tile.affine, tile.crs)
-
-
-def _post_m(tile: Tile) -> float:
-    return math.sqrt(abs(np.linalg.det(_grid(tile).jacobian_m(np.divide(tile.size, 2)))))
+def _steps_per_m(post_m: float) -> Array:
+    """By the code of a doubt. A guess is rounded to a small share of its doubt, and of the spacing: no slope shows."""
+    step_m = GUESS_SHARE * np.minimum(np.arange(256) ** 2 / DOUBT_CODES, post_m)
+    return np.exp2(-np.floor(np.log2(np.maximum(step_m, 1 / STEPS_PER_M)))).astype(np.float32)
 
 
 def _places(grid: Georeferencing, crs: CRS, xy: Array) -> Array:
@@ -125,7 +124,7 @@ def _window(tile: Tile, places: Array, margin: float = 0.0) -> Box | None:
 
 def _paste(tile: Tile, datum: str, grid: Georeferencing, strip: Box, posts: Array) -> tuple[int, int]:
     """Fill what is missing of a strip, with heights above the sea. Counts the values read, and those too high."""
-    own, outline = _grid(tile), lattice(strip)
+    own, outline = tile.grid, lattice(strip)
     places = _places(own, grid.crs, grid.to_map(outline))
     if len(places) < len(outline):
         return 0, 0

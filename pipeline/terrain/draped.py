@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from sar2map.pipeline.boxes import Box, cell_centres, moved_box
+from sar2map.pipeline.boxes import cell_centres, moved_box
 from sar2map.pipeline.locate.candidates import SIMPLIFY_PX
 from sar2map.pipeline.nodes import span
 from sar2map.pipeline.read import georeferencing as flat
@@ -99,10 +99,8 @@ class DrapedMaps(Maps):
             level, reach = _level(georeferencing, box)
             lengths = super().density(level, reach, cell_px / 2)
             levels = cell_centres(lengths.shape, cell_px / 2)[lengths.ravel() > 0] + reach[:2]
-            places = georeferencing.places(levels)
-            pixels = georeferencing.sensor.project(levels, georeferencing.heights.at(places))
             edges = [box[k] + cell_px * np.arange(shape[1 - k] + 1) for k in (1, 0)]
-            total = np.histogramdd(pixels[:, ::-1], edges, weights=lengths[lengths > 0])[0]
+            total = np.histogramdd(georeferencing.pixels_of(levels)[:, ::-1], edges, weights=lengths[lengths > 0])[0]
         else:
             total = super().density(georeferencing, box, cell_px)
         if self.ridges:
@@ -111,27 +109,24 @@ class DrapedMaps(Maps):
 
     def overlaps(self, georeferencing: flat.Georeferencing, box: flat.Box) -> bool:
         """With no vector layer, the DEM is the map."""
-        level = _level(georeferencing, box) if isinstance(georeferencing, Terrain) else (georeferencing, box)
-        return not self.layers or super().overlaps(*level)
+        return not self.layers or super().overlaps(*_level(georeferencing, box))
 
     def features(self, georeferencing: flat.Georeferencing, box: flat.Box) -> list[Any]:
-        level = _level(georeferencing, box) if isinstance(georeferencing, Terrain) else (georeferencing, box)
-        return super().features(*level)
+        return super().features(*_level(georeferencing, box))
 
 
-def _level(terrain: Terrain, box: flat.Box) -> tuple[flat.Georeferencing, Box]:
-    reach = span(terrain.levels_under(box), 2)
-    assert reach
-    return terrain.sensor.level, reach
+def _level(georeferencing: flat.Georeferencing, box: flat.Box) -> tuple[flat.Georeferencing, flat.Box]:
+    """The flat georeferencing under a terrain, and the box in it that holds all that this box can show."""
+    if not isinstance(georeferencing, Terrain):
+        return georeferencing, box
+    return georeferencing.sensor.level, span(georeferencing.levels_under(box), 2) or box
 
 
 def _draped(terrain: Terrain, lines: MapLines, box: flat.Box, tolerance_px: float) -> MapLines:
     """Cut short enough to follow the relief, projected, and simplified again."""
     step_px = flag_step_px(terrain, tolerance_px / SIMPLIFY_PX)
     levels, parents = subdivide(lines.segments, 1.5 * step_px)
-    ends = levels.reshape(-1, 2)
-    pieces = terrain.sensor.project(ends, terrain.heights.at(terrain.places(ends))).reshape(-1, 2, 2)
-    pieces, kept = linework.clip(pieces, box)
+    pieces, kept = linework.clip(terrain.pixels_of(levels.reshape(-1, 2)).reshape(-1, 2, 2), box)
     is_seen = flags_of(terrain, midpoints(levels[kept]), step_px) == 0
     parents = parents[kept][is_seen]
     paths = np.cumsum(np.diff(lines.features, axis=0, prepend=-1).any(axis=1))

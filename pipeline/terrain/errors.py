@@ -21,8 +21,7 @@ def ground_errors_m(terrain: Terrain, pixels: Array, flat_m: Array, with_layover
     """
     sensor, sighting = terrain.sensor, terrain.sighting(pixels)
     levels = sensor.to_level(pixels, sighting.height_m)
-    to_metres = sensor.level.jacobian_m((sensor.box[:2] + sensor.box[2:]) / 2)
-    cotangents = np.linalg.norm(sensor.lean(levels, sighting.height_m) @ to_metres.T, axis=1)
+    cotangents = np.linalg.norm(sensor.lean(levels, sighting.height_m) @ sensor.to_metres.T, axis=1)
     most_m = max(HEIGHT_ERROR_SHARE * float(np.ptp(terrain.heights.range_m)), COARSE_ERROR_M)
     heights_m = np.hypot(
         min(HEIGHT_ERROR_POSTS * terrain.heights.post_m, most_m), terrain.heights.doubt_m(terrain.places(levels))

@@ -136,7 +136,7 @@ class Estimator:
     def _level(self, maps: Maps, pose: Transform, kinds: Array) -> Finding:
         looks, still = self.view.looks, np.zeros(2)
         overlay, segments = self._overlay(maps, self.geometry.own, pose)
-        rises = self.ground.heights.at(self.ground.places(pose(midpoints(segments) * looks))) - self.height_m
+        rises = self.ground.heights_at(pose(midpoints(segments) * looks)) - self.height_m
         start = Account(still, still, 0.0, kinds)
         account = polish(overlay, segments, rises, 0 * rises, start, Belief(still, 0.0), SLACKS_PX[0])
         return Finding(Look(still), account.evidence, account.spread, is_corrected=True)
@@ -175,9 +175,7 @@ class Estimator:
         return Look(np.linalg.solve(self._to_px, account.lean_px), self.height_m, account.growth)
 
     def _terrain(self, look: Look) -> Terrain:
-        geometry = self.geometry
-        sensor = replace(look, height_m=self.height_m).sensor(geometry.own, geometry.size, geometry.to_metres)
-        return Terrain.of(sensor, self.ground.heights)
+        return self.geometry.terrain(replace(look, height_m=self.height_m), self.ground.heights)
 
     @cached_property
     def _coarse(self) -> Estimator:

@@ -15,6 +15,8 @@ from sar2map.pipeline.read.georeferencing import Georeferencing
 from sar2map.pipeline.read.scene import Scene
 from sar2map.pipeline.read.viewport import lattice
 from sar2map.pipeline.terrain.control import Control
+from sar2map.pipeline.terrain.ground import Terrain
+from sar2map.pipeline.terrain.heights import Heights
 from sar2map.pipeline.terrain.look import Look
 from sar2map.pipeline.terrain.sensor import Bands, Sensor
 from sar2map.pipeline.terrain.sentinel1 import find_annotation
@@ -58,13 +60,11 @@ class Geometry:
         bare = replace(bare, has_rpcs=surface_m is not None)
         if surface_m is not None and not own.affine:
             return replace(bare, source="RPCs", model=rpc_model(rpcs), is_certain=True)
-        if bare.control and (look := bare.control.look(bare.to_metres)):
+        if bare.control and (look := bare.control.look()):
             return replace(bare, source="GCPs with their heights", look=look, is_certain=True)
         if given:
-            source, look = (
-                "the look that was given",
-                Look.from_angles(*given, stated[1].height_m if stated and stated[1] else None),
-            )
+            height_m = stated[1].height_m if stated and stated[1] else None
+            source, look = "the look that was given", Look.from_angles(*given, height_m)
         elif surface_m is not None:
             source, look = "the look of the RPCs", bare._look_of(rpcs, surface_m)
         elif stated:
@@ -83,18 +83,16 @@ class Geometry:
         """Its shorter side."""
         return float(np.linalg.svd(self.to_metres, compute_uv=False).min())
 
-    def leaning(self, look: Look) -> Sensor:
-        return (
-            self.control.sensor(look, self.to_metres)
-            if self.control
-            else look.sensor(self.own, self.size, self.to_metres)
-        )
+    def terrain(self, look: Look, heights: Heights) -> Terrain:
+        """Whose level pixels are the scene's own."""
+        return Terrain.of(look.sensor(self.own, self.size, self.to_metres), heights)
 
-    def sensor(self, range_m: tuple[float, float]) -> Sensor:
-        """Of a geometry that is certain, for this range of heights."""
-        if (model := self.model) is None:
-            assert self.look
-            return self.leaning(self.look)
+    def sensor(self, range_m: tuple[float, float], look: Look | None = None) -> Sensor:
+        """By a look, or else by a geometry that is certain, for this range of heights."""
+        if look := look or self.look:
+            return self.control.sensor(look) if self.control else look.sensor(self.own, self.size, self.to_metres)
+        model = self.model
+        assert model
         level, whole = Georeferencing(self.own.crs, self.own.matrix), lattice((0, 0, *self.size))
         range_m = range_m[0], max(range_m[1], range_m[0] + LEAST_RANGE_M)
 

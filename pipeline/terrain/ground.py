@@ -12,7 +12,6 @@ from sar2map.pipeline.boxes import Box
 from sar2map.pipeline.nodes import Mapping, close_nodes, row_of_nodes
 from sar2map.pipeline.read.crs import Operation, operation
 from sar2map.pipeline.read.georeferencing import Georeferencing
-from sar2map.pipeline.read.viewport import lattice
 from sar2map.pipeline.terrain.heights import Heights, bilinear
 from sar2map.pipeline.terrain.sensor import Sensor
 from sar2map.solvers.compute import Array, kernel
@@ -55,8 +54,7 @@ class Terrain(Georeferencing):
         return self.heights.at(self.heights.grid.to_pixels(self.to_dem.backward(xy)))
 
     def to_map(self, pixels: Array) -> Array:
-        flat = np.asarray(pixels, float).reshape(-1, 2)
-        levels = self.sensor.to_level(flat, self.sighting(flat).height_m)
+        levels = self.levels_of(np.asarray(pixels, float).reshape(-1, 2))
         return self.sensor.level.to_map(levels).reshape(np.shape(pixels))
 
     def jacobian_m(self, pixel: Any) -> Array:
@@ -70,21 +68,30 @@ class Terrain(Georeferencing):
         """Of level pixels `(n, 2)`, in the DEM."""
         return self.heights.grid.to_pixels(self.to_dem.backward(self.sensor.level.to_map(levels)))
 
+    def heights_at(self, levels: Array) -> Array:
+        return self.heights.at(self.places(levels))
+
+    def is_known(self, levels: Array) -> Array:
+        return self.heights.is_known(self.places(levels))
+
+    def pixels_of(self, levels: Array) -> Array:
+        return self.sensor.project(levels, self.heights_at(levels))
+
+    def levels_of(self, pixels: Array) -> Array:
+        return self.sensor.to_level(pixels, self.sighting(pixels).height_m)
+
     def sighting(self, pixels: Array) -> Sighting:
         low, high = self.heights.range_m
         paths = [self.places(self.sensor.to_level(pixels, low + share * (high - low))) for share in LEVELS]
         found = Sighting(*_march(self.heights.posts, _parabola(np.array(paths)), low, high))
         # Where the level georeferencing bends, a path is no parabola. One step of Newton's mends that.
-        misses = self.heights.at(self.places(self.sensor.to_level(pixels, found.height_m))) - found.height_m
+        misses = self.heights_at(self.sensor.to_level(pixels, found.height_m)) - found.height_m
         return found._replace(height_m=found.height_m + np.where(found.stretch > 0.1, misses / found.stretch, 0))
 
     def levels_under(self, box: Any) -> Array:
         """Level pixels that span all the ground which a box of pixels can show."""
-
-        def between(range_m: tuple[float, float]) -> Array:
-            return np.vstack([self.sensor.to_level(lattice(box), height_m) for height_m in range_m])
-
-        return between(self.heights.range_within(self.places(between(self.heights.range_m))))
+        widest = self.sensor.levels_between(box, self.heights.range_m)
+        return self.sensor.levels_between(box, self.heights.range_within(self.places(widest)))
 
     def draped(self, to_levels: Mapping, box: Box, heights: Array | None = None) -> Array:
         """`to_pixels` for all the centres `(rows, columns, 2)` of a box of some grid, and many times quicker.
@@ -110,8 +117,7 @@ class Terrain(Georeferencing):
 
     @cached_property
     def to_dem(self) -> Operation:
-        centre = self.sensor.level.to_map((self.sensor.box[:2] + self.sensor.box[2:]) / 2)
-        return operation(self.heights.grid.crs, self.crs, centre)
+        return operation(self.heights.grid.crs, self.crs, self.sensor.level.to_map(self.sensor.centre))
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "to_dem"}

@@ -48,7 +48,7 @@ class Heights:
 
     @cached_property
     def post_m(self) -> float:
-        return math.sqrt(abs(np.linalg.det(self.grid.jacobian_m(np.divide(self.posts.shape[::-1], 2)))))
+        return spacing_m(self.grid, self.posts.shape[::-1])
 
     @cached_property
     def fingerprint(self) -> str:
@@ -66,6 +66,10 @@ class Heights:
 
     def is_known(self, places: Array) -> Array:
         return self.doubt_m(places) < KNOWN_POSTS * self.post_m
+
+
+def spacing_m(grid: Georeferencing, size: tuple[int, ...]) -> float:
+    return math.sqrt(abs(np.linalg.det(grid.jacobian_m(np.divide(size, 2)))))
 
 
 def sample(grid: Array, places: Array) -> Array:

@@ -64,7 +64,7 @@ def _with_terrain(registration: Registration, setting: Setting) -> Registration:
         errors = errors.widened(_lean_errors_m(heights, confirmed, accuracy.ce90_m))
     if isinstance(terrain, Terrain):
         seen = terrain.sighting(pixels[confirmed])
-        is_known = terrain.heights.is_known(terrain.places(terrain.sensor.to_level(pixels[confirmed], seen.height_m)))
+        is_known = terrain.is_known(terrain.sensor.to_level(pixels[confirmed], seen.height_m))
         is_clear = is_known & (seen.stretch > CLEAR_STRETCH)
         clear = np.flatnonzero(confirmed)[is_clear | ~is_clear.any()]
         errors_m = ground_errors_m(terrain, pixels[clear], errors.ce90_m.ravel()[clear], with_layover=False)

@@ -9,12 +9,14 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sar2map.pipeline.nodes import mesh
-from sar2map.pipeline.read.georeferencing import Georeferencing
+from sar2map.pipeline.read.georeferencing import Box, Georeferencing
+from sar2map.pipeline.read.viewport import lattice
 from sar2map.solvers.compute import Array, kernel
 
 UNIT_M = 1000.0  # of height, in the polynomial
@@ -59,6 +61,15 @@ class Sensor:
         terms = np.linalg.lstsq(design, project(level.to_map(points), heights) - points)[0]
         return cls(level, middle_m, box, powers, terms)
 
+    @property
+    def centre(self) -> Array:
+        return (self.box[:2] + self.box[2:]) / 2
+
+    @cached_property
+    def to_metres(self) -> Array:
+        """The level georeferencing's Jacobian, at the centre."""
+        return self.level.jacobian_m(self.centre)
+
     def smooth(self, levels: Array, heights: Array | float) -> Array:
         """Pixels `(n, 2)` of level pixels at these heights, before the bands."""
         rises = (np.broadcast_to(heights, len(levels)) - self.height_m) / UNIT_M
@@ -77,6 +88,10 @@ class Sensor:
             if not (np.abs(misses) > SETTLED_PX).any():
                 break
         return levels
+
+    def levels_between(self, box: Box, range_m: tuple[float, float]) -> Array:
+        """Level pixels that span what a box of pixels shows of a range of heights."""
+        return np.vstack([self.to_level(lattice(box), height_m) for height_m in range_m])
 
     def lean(self, levels: Array, heights: Array | float) -> Array:
         """The step in level pixels `(n, 2)` that moves a point as far as a metre of height does: towards the radar."""

@@ -36,19 +36,17 @@ class Swath:
         away = -lean / np.linalg.norm(lean)
         axes, pixel_m = np.array([away, [-away[1], away[0]]]), np.linalg.norm(sensor.level.jacobian_m(centre) @ away)
         cotangent, along = float(np.linalg.norm(lean) * pixel_m), (levels - centre) @ axes.T
+        cell_m = float(pixel_m * step_px)
 
-        def spanning(relief_m: float) -> Swath:
-            margin = np.array([relief_m * max(cotangent * with_layover, 1 / cotangent) / pixel_m, 0]) + 2 * step_px
+        def spanning(range_m: tuple[float, float]) -> Swath:
+            reach_m = np.ptp(range_m) * max(cotangent * with_layover, 1 / cotangent)
+            margin = np.array([reach_m / pixel_m, 0]) + 2 * step_px
             low, size = along.min(axis=0) - margin, np.ptp(along, axis=0) + 2 * margin
             box = 0, 0, math.ceil(size[0] / step_px), math.ceil(size[1] / step_px)
-            return cls(
-                terrain, centre + low @ axes, axes * step_px, box, cotangent / pixel_m / step_px, pixel_m * step_px
-            )
+            return cls(terrain, centre + low @ axes, axes * step_px, box, cotangent / cell_m, cell_m)
 
-        widest = spanning(float(np.ptp(terrain.heights.range_m)))
-        return spanning(
-            float(np.ptp(terrain.heights.range_within(terrain.places(widest.to_levels(corners(widest.box))))))
-        )
+        widest = spanning(terrain.heights.range_m)
+        return spanning(terrain.heights.range_within(terrain.places(widest.to_levels(corners(widest.box)))))
 
     def to_levels(self, cells: Array) -> Array:
         return self.origin + cells @ self.axes
@@ -85,9 +83,7 @@ def flags_of(terrain: Terrain, levels: Array, step_px: float) -> Array:
 
 def flag_step_px(terrain: Terrain, least_px: float) -> float:
     """A step that follows the DEM's slopes, in level pixels."""
-    sensor = terrain.sensor
-    pixel_m = np.linalg.norm(sensor.level.jacobian_m((sensor.box[:2] + sensor.box[2:]) / 2), 2)
-    return max(terrain.heights.post_m / 2 / float(pixel_m), least_px)
+    return max(terrain.heights.post_m / 2 / float(np.linalg.norm(terrain.sensor.to_metres, 2)), least_px)
 
 
 @kernel

@@ -19,7 +19,6 @@ from sar2map.pipeline.terrain.geometry import Geometry
 from sar2map.pipeline.terrain.ground import Terrain
 from sar2map.pipeline.terrain.heights import Heights, sample
 from sar2map.pipeline.terrain.look import Look
-from sar2map.pipeline.terrain.sensor import Sensor
 
 FARTHEST_M = 10_000.0  # that height displaces a point
 STEEPEST_LEAN = 3.0  # that is searched for
@@ -39,13 +38,9 @@ class Site:
     def terrain(self, look: Look | None = None) -> Terrain:
         """By the scene's exact model, or by a look; with the heights of all the ground that it may show."""
         low, high = self._scouted.range_m
-        margin_m = UNSCOUTED * (high - low)
-        sensor: Sensor = (
-            self.geometry.leaning(look) if look else self.geometry.sensor((low - margin_m, high + margin_m))
-        )
-        levels = np.vstack(
-            [sensor.to_level(lattice(self._around(0.0)), at) for at in (low - margin_m, high + margin_m)]
-        )
+        range_m = low - UNSCOUTED * (high - low), high + UNSCOUTED * (high - low)
+        sensor = self.geometry.sensor(range_m, look)
+        levels = sensor.levels_between(self._around(0.0), range_m)
         return Terrain.of(sensor, self._read(sensor.level, (*levels.min(axis=0), *levels.max(axis=0)), MOST_POSTS))
 
     def for_any_look(self) -> Terrain:
@@ -53,7 +48,7 @@ class Site:
         geometry, (low, high) = self.geometry, self._scouted.range_m
         reach_m = min(STEEPEST_LEAN * (max(high, 0) - min(low, 0)), FARTHEST_M)
         heights = self._read(geometry.own, self._around(reach_m), ESTIMATE_POSTS)
-        terrain = Terrain.of(Look(np.ones(2), 0.0).sensor(geometry.own, geometry.size, geometry.to_metres), heights)
+        terrain = geometry.terrain(Look(np.ones(2), 0.0), heights)
         if geometry.control is None:
             return terrain
         shape, cell = heights.posts.shape, max(heights.posts.shape) / SURFACE_CELLS
@@ -65,8 +60,7 @@ class Site:
     def cover(self, terrain: Terrain, is_level: bool = False) -> Cover:
         """The part of the scene that has both data and heights."""
         centres = self.data.centres
-        levels = centres if is_level else terrain.sensor.to_level(centres, terrain.sighting(centres).height_m)
-        is_known = terrain.heights.is_known(terrain.places(levels))
+        is_known = terrain.is_known(centres if is_level else terrain.levels_of(centres))
         if not is_known.any():
             raise InputError(MISSES)
         return self.data.keeping(is_known)

@@ -110,8 +110,7 @@ def _by_estimate(flat: Setting, site: Site) -> tuple[Setting, Ridges | None]:
         setting = replace(flat, described=described, notes=notes, unsure=None if geometry.is_corrected else ground)
         if not found.shows_shading:
             return setting, None
-        shaded = Terrain.of(look.sensor(geometry.own, geometry.size, geometry.to_metres), ground.heights)
-        return setting, Ridges(shaded, cover, is_corrected=True)
+        return setting, Ridges(geometry.terrain(look, ground.heights), cover, is_corrected=True)
     if account == STATED and stated and stated.height_m is not None and look.height_m is not None:
         # Within reach the stated height stands, so that what is wrong with it is reported as part of the correction.
         off_px = abs(look.height_m - stated.height_m) * np.linalg.norm(look.lean) / geometry.pixel_m
@@ -145,6 +144,6 @@ def _with_ridges(setting: Setting, ridges: Ridges) -> list[Setting]:
     scene.least_looks = min(looks, min(size) // SMALLEST_PX)
     described = (setting.described or {}) | {"ridges_matched": True}
     shaded = replace(setting, scene=scene, maps=DrapedMaps(setting.maps, ridges), described=described)
-    return (
-        [setting, shaded] if setting.maps.layers and looks > 1 else [shaded, setting][: 1 + bool(setting.maps.layers)]
-    )
+    if not setting.maps.layers:
+        return [shaded]
+    return [setting, shaded] if looks > 1 else [shaded, setting]

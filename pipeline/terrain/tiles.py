@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,16 +19,18 @@ from rasterio.errors import RasterioError
 from rasterio.windows import Window
 
 from sar2map.pipeline.errors import InputError
+from sar2map.pipeline.memory.coordinates import image_dims, position
 from sar2map.pipeline.read.crs import is_on_earth
-from sar2map.pipeline.read.files import GDAL_NAME, absolute_name, members, suffix
+from sar2map.pipeline.read.files import existing_name, members, suffix
+from sar2map.pipeline.read.georeferencing import Georeferencing
 from sar2map.pipeline.read.products import PIXELS_TAG
 from sar2map.pipeline.read.raster import damaged, open_raster
+from sar2map.pipeline.terrain.heights import spacing_m
 from sar2map.solvers.compute import Array
 
 SUFFIXES = (".tif", ".tiff", ".hgt", ".hgt.zip", ".dt0", ".dt1", ".dt2", ".dem", ".asc", ".bil", ".img", ".nc", ".vrt")
-NOT_HEIGHTS = re.compile(r"(?i)_(wbm|edm|flm|hem|acm|num|msk|stk|ql\w*)\.|(^|/)(\.|preview/|auxfiles/)")  # beside tiles
+NOT_HEIGHTS = re.compile(r"(?i)_(wbm|edm|flm|hem|acm|num|msk|stk|ql\w*)\.|(^|/)(preview|auxfiles)/")  # beside tiles
 FOOT_M = 0.3048
-EVEN = 1e-2  # a DataArray's coordinates may depart from a regular grid by this share of a step, as float32 ones do
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +40,14 @@ class Tile:
     affine: Affine
     size: tuple[int, int]
     read: Callable[[Window, tuple[int, int]], Array]  # a window, sampled to a shape; in metres, with NaN for no data
+
+    @cached_property
+    def grid(self) -> Georeferencing:
+        return Georeferencing.from_affine(self.affine, self.crs)
+
+    @property
+    def post_m(self) -> float:
+        return spacing_m(self.grid, self.size)
 
     def __str__(self) -> str:
         return self.file or "that was given"
@@ -58,14 +68,11 @@ def _tiles_of(given: Any) -> Iterator[Tile]:
     elif not isinstance(given, str | os.PathLike):
         raise InputError(f"A DEM must be a path, an open dataset or a DataArray, not a {type(given).__name__}.")
     else:
-        name = absolute_name(given)
-        if not GDAL_NAME.match(name) and not os.path.lexists(name):
-            raise InputError(f"The DEM {name} does not exist: check the path.")
+        name = existing_name(given, "DEM")
         is_many = Path(name).is_dir() or (suffix(name) == ".zip" and not name.lower().endswith(".hgt.zip"))
-        held = members(name, "*", "*/*") if is_many and not Path(name).is_dir() else {}
-        held = held or {each.relative_to(name).as_posix(): str(each) for each in sorted(Path(name).rglob("*"))}
+        held = members(name, "**") if is_many else {"": name}
         names = [each for at, each in held.items() if at.lower().endswith(SUFFIXES) and not NOT_HEIGHTS.search(at)]
-        for each in names if is_many else [name]:
+        for each in [held[""]] if "" in held else names:
             with open_raster(each, "give --dem a raster of heights") as dataset:
                 if not (is_many and PIXELS_TAG in dataset.tags()):
                     yield _of_dataset(dataset, each)
@@ -99,25 +106,14 @@ def _read_dataset(opener: Any, unit_m: float, window: Window, shape: tuple[int, 
 
 def _of_array(array: Any) -> Tile:
     array = array.squeeze()
-    axes = [next((d for d in array.dims if str(d).lower() in names), None) for names in _AXES]
-    if array.ndim != 2 or None in axes or not all(axis in array.coords for axis in axes):
-        raise InputError("A DataArray of heights needs just two dimensions with coordinates: x and y, or lon and lat.")
-    array, (xs, ys) = array.transpose(*axes[::-1]), (np.asarray(array[axis], float) for axis in axes)
-    steps = [(each[-1] - each[0]) / (len(each) - 1) for each in (xs, ys)]
-    if not all(
-        np.abs(np.diff(each) - step).max() < EVEN * abs(step) for each, step in zip((xs, ys), steps, strict=True)
-    ):
-        raise InputError("The DEM's coordinates are not evenly spaced: resample it to a regular grid.")
-    marks = [
-        each.attrs.get(key) for each in (*array.coords.values(), array) for key in ("crs_wkt", "spatial_ref", "crs")
-    ]
-    stated = next(filter(None, marks), None if str(axes[0]).lower() == "x" else "EPSG:4326")
-    if stated is None:
-        raise InputError('The DataArray of heights has no CRS: set one, as with attrs["crs"] or rio.write_crs.')
-    crs, fills = (
-        _checked_crs(stated, "that was given"),
-        [array.attrs.get(key, np.nan) for key in ("_FillValue", "nodata")],
-    )
+    placed = position(array) if array.ndim == 2 else {}
+    if "transform" not in placed:
+        raise InputError(
+            "The DataArray of heights has no CRS, or is not one regular grid: give it evenly spaced lon and lat, "
+            "or x and y and a CRS, as with rio.write_crs."
+        )
+    array, crs = array.transpose(*image_dims(array)), _checked_crs(placed["crs"], "that was given")
+    fills = [array.attrs.get(key, np.nan) for key in ("_FillValue", "nodata")]
 
     def read(window: Window, shape: tuple[int, int]) -> Array:
         rows, columns = (
@@ -128,11 +124,7 @@ def _of_array(array: Any) -> Tile:
         values = np.where(np.isin(values, np.array(fills, np.float32)), np.nan, values)
         return values * _unit_m(crs, array.attrs.get("units"))
 
-    affine = Affine(steps[0], 0, xs[0] - steps[0] / 2, 0, steps[1], ys[0] - steps[1] / 2)
-    return Tile(None, crs, affine, (len(xs), len(ys)), read)
-
-
-_AXES = (("x", "lon", "longitude"), ("y", "lat", "latitude"))
+    return Tile(None, crs, placed["transform"], array.shape[::-1], read)
 
 
 def _checked_crs(stated: Any, name: str) -> CRS:

@@ -24,7 +24,7 @@ def with_unfollowed_relief(registration: Registration, scene: Scene) -> Registra
         return registration
     with scene.raster.borrow() as dataset:
         control = Control.of(dataset, scene.georeferencing)
-    look = control and control.look(control.own.jacobian_m(np.divide(control.size, 2)))
+    look = control and control.look()
     if not (control and look):
         return registration
     rough_m = control.roughness_m(cell_centres(errors.ce90_m.shape, errors.cell_px))

@@ -15,6 +15,7 @@ import numpy as np
 from scipy import ndimage
 
 from sar2map.pipeline.extract import View
+from sar2map.pipeline.nodes import mesh
 from sar2map.solvers.compute import Array, kernel
 from sar2map.solvers.segments import lengths, midpoints
 
@@ -113,7 +114,7 @@ def fine_steps(rise_m: float, to_px: Array, cell_px: int) -> Array:
     """The leans between two projections, in pixels, so close that none is far from moving a usual rise by one cell."""
     count = min(math.ceil(LEAN_STEP * rise_m * np.linalg.norm(to_px, 2) / cell_px), MOST_FINE) | 1
     steps = (np.arange(count) - count // 2) * LEAN_STEP / count
-    return np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2) @ to_px.T
+    return mesh(steps, steps).reshape(-1, 2) @ to_px.T
 
 
 @kernel

@@ -12,6 +12,7 @@ from sar2map.pipeline.boxes import moved_box
 from sar2map.pipeline.extract import View
 from sar2map.pipeline.locate.candidates import read_lines
 from sar2map.pipeline.match.overlay import PIECE_PX, Overlay, take_lines
+from sar2map.pipeline.nodes import mesh
 from sar2map.pipeline.read.maps import MapLines, Maps
 from sar2map.pipeline.terrain.ground import Terrain
 from sar2map.pipeline.terrain.polish import MIXED, Account, Belief, polish
@@ -32,7 +33,7 @@ def searched_leans() -> Array:
     """A square lattice, in metres east and north for a metre of height."""
     most, least = 1 / np.tan(np.radians(SEARCHED_DEG))
     steps = LEAN_STEP * np.arange(-round(most / LEAN_STEP), round(most / LEAN_STEP) + 1)
-    leans = np.stack(np.meshgrid(steps, steps), axis=-1).reshape(-1, 2)
+    leans = mesh(steps, steps).reshape(-1, 2)
     return leans[(np.hypot(*leans.T) > least - LEAN_STEP / 2) & (np.hypot(*leans.T) < most)]
 
 
