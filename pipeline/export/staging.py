@@ -19,6 +19,7 @@ from sar2map.pipeline.errors import OutputError
 PREFIX = ".sar2map-partial-"
 LOCK, FILES, MOVING = "lock", "files", "moving"  # in a writer's hidden folder; the lock is taken before the rest exist
 RETRY_S = 0.1
+REMOVALS = 3  # another writer that tries the lock makes its file anew, perhaps just as the folder is being removed
 
 
 @contextmanager
@@ -60,7 +61,9 @@ def files_to_move(stage: Path, last: str) -> list[Path]:
 
 def _claim(stack: ExitStack, folder: Path, prefix: str) -> Path | None:
     """A new hidden folder, locked. None if another writer cleared it in the moment before the lock was taken."""
-    home = Path(stack.enter_context(tempfile.TemporaryDirectory(None, prefix, folder, ignore_cleanup_errors=True)))
+    home = Path(tempfile.mkdtemp(None, prefix, folder))
+    for _ in range(REMOVALS):
+        stack.callback(shutil.rmtree, home, ignore_errors=True)
     with suppress(OSError):  # some clusters' file systems have no locks
         stack.enter_context(locket.lock_file(home / LOCK))
     with suppress(FileNotFoundError):
