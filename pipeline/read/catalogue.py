@@ -20,10 +20,21 @@ from pyproj.exceptions import CRSError
 
 from sar2map.pipeline.credentials import public
 from sar2map.pipeline.errors import InputError
+from sar2map.pipeline.memory.held import hold, is_array
 from sar2map.pipeline.read.condition import BadFilter
 from sar2map.pipeline.read.crs import full_turn, stated_crs
-from sar2map.pipeline.read.files import GDAL_NAME, absolute_name, check_name, members, quietly, read_bytes, suffix
+from sar2map.pipeline.read.files import (
+    GDAL_NAME,
+    absolute_name,
+    check_name,
+    members,
+    quietly,
+    read_bytes,
+    short_name,
+    suffix,
+)
 from sar2map.pipeline.read.layers import FileSource, FrameSource, Source, public_layer, unreadable
+from sar2map.pipeline.read.products import find_raster
 from sar2map.pipeline.read.raster import opened_if_raster
 
 log = logging.getLogger(__name__)
@@ -91,9 +102,11 @@ def layers_of(given: Any, position: int = 0) -> list[tuple[str, Opener]]:
         name = f"GeoDataFrame {position + 1}"
         frame = given if hasattr(given, "columns") else given.to_frame("geometry")
         return [(name, partial(FrameSource, frame, None, name))]
+    if is_array(given) or (hasattr(given, "read") and hasattr(given, "transform")):
+        return _reference(given, None, f"raster {position + 1}")
     if not isinstance(given, str | os.PathLike):
         raise InputError(
-            f"A map must be a path or a GeoDataFrame with geometry, not a {type(given).__name__}: "
+            f"A map must be a path, a GeoDataFrame with geometry or a DataArray, not a {type(given).__name__}: "
             "the scene comes first, then the map."
         )
     file = absolute_name(given)
@@ -101,6 +114,8 @@ def layers_of(given: Any, position: int = 0) -> list[tuple[str, Opener]]:
         raise InputError(f"The map {file} does not exist: check the path.")
     held = {} if suffix(file) in PARQUET else members(file)
     files = [each for label, each in held.items() if label.lower().endswith(MAP_SUFFIXES)]
+    if not files and suffix(file) not in MAP_SUFFIXES and _is_raster(file):
+        return _reference(file, file, Path(short_name(file)).stem)
     try:
         layers = [layer for each in files if not _is_own(each) for layer in _layers(each, among_others=True)]
         if layers := layers if files else _layers(held.get("", file)):
@@ -110,6 +125,19 @@ def layers_of(given: Any, position: int = 0) -> list[tuple[str, Opener]]:
         raise
     _name_other(file)
     raise InputError(f"The map {file} has no layer with geometry that sar2map did not write: give lines or polygons.")
+
+
+def _is_raster(file: str) -> bool:
+    try:
+        return bool(find_raster(file))
+    except InputError:
+        return False
+
+
+def _reference(given: Any, file: str | None, name: str) -> list[tuple[str, Opener]]:
+    from sar2map.pipeline.reference.source import Reference
+
+    return [(name, partial(Reference, hold(given), file, name))]
 
 
 def _is_own(file: str) -> bool:

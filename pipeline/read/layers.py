@@ -83,6 +83,10 @@ class Source(ABC):
     def paths(self, within: Bounds) -> Paths:
         """At least those that touch these bounds."""
 
+    def paths_to(self, within: Bounds, tolerance: Array) -> Paths:
+        """The same, for a reader that will simplify them by this much in x and in y."""
+        return self.paths(within)
+
     @abstractmethod
     def first(self, count: int | None) -> Paths:
         """At least those of the first so many features."""

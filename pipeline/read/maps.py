@@ -89,7 +89,7 @@ class Maps:
             [np.empty(0, bool)],
         )
         for k, viewport in enumerate(self._viewports(georeferencing, box)):
-            for found, its_edges, its_paths in viewport.edges(PIECE * scale_px):
+            for found, its_edges, its_paths in viewport.edges(PIECE * scale_px, tolerance_px):
                 edges.append(its_edges)
                 paths.append(its_paths + sum(map(len, areal)))
                 features.append(np.column_stack([np.full(len(found.ids), k), found.ids]))
@@ -148,7 +148,7 @@ class Maps:
         sources = []
         for layer in stored["layers"]:
             if layer["file"] is None:
-                raise InputError("The map was a GeoDataFrame, which a stored result does not hold: give the map again.")
+                raise InputError("The map was not a file, and a stored result does not hold it: give the map again.")
             openers = dict(layers_of(layer["file"]))
             if layer["layer"] not in openers:
                 raise InputError(f"{layer['file']} no longer has the layer {layer['layer']}: give the map again.")

@@ -38,10 +38,10 @@ class Viewport:
     def to_pixels(self, xy: Array) -> Array:
         return self._georeferencing.to_pixels(self._operation.forward(xy))
 
-    def edges(self, longest_px: float) -> Iterator[tuple[Paths, Array, Array]]:
+    def edges(self, longest_px: float, tolerance_px: float) -> Iterator[tuple[Paths, Array, Array]]:
         """For each read: its paths, their edges in pixels in pieces of about this length, and each piece's path."""
         for region in self.regions:
-            paths = self._source.paths(region)
+            paths = self._source.paths_to(region, tolerance_px / self._px_per_unit)
             edges, owners = self._clipped(paths, region)
             xy, first, parents = _cut(edges, np.ceil(self._lengths_px(edges) / longest_px).astype(np.int64))
             yield paths, self.to_pixels(xy).take(np.column_stack([first, first + 1]), axis=0), owners[parents]
