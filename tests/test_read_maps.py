@@ -14,7 +14,7 @@ from affine import Affine
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from map_forms import FORMS, MAP, frame_of, outlines, polygons_and_lines, save
-from scene_forms import SIDE, SIM, write
+from scene_forms import SIDE, SIM
 
 from sar2map.pipeline.errors import InputError
 from sar2map.pipeline.read import catalogue, layers, linework
@@ -287,8 +287,8 @@ def test_what_is_no_map_is_named(tmp_path, monkeypatch):
     for maps, words in (
         (tmp_path / "missing.gpkg", "does not exist"),
         ([], "No map"),
-        (SIM.image, "not a ndarray"),
-        (write(tmp_path / "scene.tif", SIM.image), "raster.*scene first"),
+        (SIM.image, "no georeferencing.*scene first"),
+        (7, "not a int"),
         (tmp_path / "lone.shp", r"\.shx"),
         (tmp_path / "export.json", "Overpass answer.*osmtogeojson"),
         (tmp_path / "export.osm", "Overpass answer"),

@@ -21,6 +21,7 @@ from sar2map.pipeline.locate.views import first_views
 from sar2map.pipeline.options import Options
 from sar2map.pipeline.read.maps import Maps, open_maps
 from sar2map.pipeline.read.scene import Scene, open_scene
+from sar2map.pipeline.reference.stage import with_references
 from sar2map.pipeline.registration import Registration
 from sar2map.pipeline.stopwatch import Stopwatch
 from sar2map.pipeline.terrain.draped import DrapedMaps
@@ -75,7 +76,7 @@ def register(
         flat = Setting(opened, opened_maps, Scope.of(opened, DrapedMaps(opened_maps), options))
         with watch("terrain") if dem is not None else nullcontext():
             settings = settle(flat, dem, options)
-        registration = best_of(settings, lambda setting: _run_stages(setting, options, watch))
+        registration = best_of(settings, lambda setting: with_references(_run_stages, setting, options, watch))
         return Result.of(registration, opened, opened_maps, given)
 
 

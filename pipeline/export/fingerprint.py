@@ -34,11 +34,14 @@ def scene_fingerprint(scene: Scene) -> str:
 
 def map_fingerprints(maps: Maps) -> list[str]:
     """One for each layer. Attributes count only in what they select."""
+    from sar2map.pipeline.reference.source import Reference
+
     marks = []
     for source in maps.sources:
         paths = source.first(FEATURES)
         parts = [source.count, *source.bounds], paths.ids, paths.xy
         marks.append(hashlib.sha256(b"".join(np.asarray(part, "<f8").tobytes() for part in parts)).hexdigest()[:16])
+        marks[-1] += scene_fingerprint(source.image) if isinstance(source, Reference) else ""
     return marks
 
 

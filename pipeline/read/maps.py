@@ -148,7 +148,7 @@ class Maps:
         sources = []
         for layer in stored["layers"]:
             if layer["file"] is None:
-                raise InputError("The map was not a file, and a stored result does not hold it: give the map again.")
+                raise InputError("The map was a GeoDataFrame or an array, which no result stores: give the map again.")
             openers = dict(layers_of(layer["file"]))
             if layer["layer"] not in openers:
                 raise InputError(f"{layer['file']} no longer has the layer {layer['layer']}: give the map again.")
@@ -181,6 +181,8 @@ def _outline(source: Source) -> Array:
         return lattice(source.bounds)
     xy = source.paths(EVERYWHERE).xy
     xy = xy[np.isfinite(xy[:, 0] + xy[:, 1])]
+    if not len(xy):
+        return lattice(source.bounds)
     extremes = [find(xy @ way) for way in ((1, 0), (0, 1), (1, 1), (1, -1)) for find in (np.argmin, np.argmax)]
     return np.vstack([xy[extremes], xy[:: len(xy) // 2000 + 1]])
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from rasterio.windows import Window
 
-from sar2map.pipeline.boxes import Box
+from sar2map.pipeline.boxes import Box, box_around
+from sar2map.pipeline.export.values import MOST_CLASSES, holds_classes
 from sar2map.pipeline.extract import extract_view
 from sar2map.pipeline.read.scene import Scene, multilook
 from sar2map.pipeline.terrain.shading import ridge_lines
@@ -13,13 +16,21 @@ from sar2map.solvers.compute import Array
 
 MOST_SAMPLES = 4  # each way, of the classes in one multilooked pixel
 BORDER_CONTRAST = 2.0  # a border is drawn this bright, well over the faintest that is traced
-LEAST_WEIGHT = 0.0
+SAMPLE_PX, MOST_BORDERS = 256, 0.2  # in a mask, a smaller share of the pixels differ from the next
+NO_LINES = np.empty((0, 2, 2)), np.empty(0, bool)
+
+
+def is_mask(dataset: Any) -> bool:
+    """A grey picture may have a palette too, and an enlarged one repeats its values: their borders are everywhere."""
+    left, top, right, bottom = box_around(np.divide(dataset.shape[::-1], 2), SAMPLE_PX, dataset.shape[::-1])
+    middle = np.nan_to_num(dataset.read(1, window=((top, bottom), (left, right))))
+    is_busy = len(np.unique(middle)) > MOST_CLASSES and (middle[:, 1:] != middle[:, :-1]).mean() > MOST_BORDERS
+    return not is_busy and holds_classes(dataset)
 
 
 def image_lines(image: Scene, box: Box, looks: int) -> tuple[Array, Array]:
     """Segments in the raster's pixels, and whether each is an edge."""
     lines = extract_view(image, box, looks).lines
-    lines = lines.take(lines.weights > LEAST_WEIGHT)
     return lines.segments, lines.kinds == 0
 
 
@@ -30,7 +41,7 @@ def class_lines(mask: Scene, box: Box, looks: int) -> tuple[Array, Array]:
     """
     samples, columns, rows = min(looks, MOST_SAMPLES), (box[2] - box[0]) // looks, (box[3] - box[1]) // looks
     if min(columns, rows) < 2:
-        return np.empty((0, 2, 2)), np.empty(0, bool)
+        return NO_LINES
     with mask.raster.borrow() as dataset:
         window, shape = Window(*box[:2], columns * looks, rows * looks), (rows * samples, columns * samples)
         classes = np.nan_to_num(

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import math
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -10,7 +12,6 @@ import numpy as np
 
 from sar2map.pipeline.boxes import Box
 from sar2map.pipeline.errors import InputError
-from sar2map.pipeline.export.values import holds_classes
 from sar2map.pipeline.nodes import span
 from sar2map.pipeline.read.condition import BadFilter
 from sar2map.pipeline.read.georeferencing import Georeferencing
@@ -19,7 +20,7 @@ from sar2map.pipeline.read.linework import clip
 from sar2map.pipeline.read.paths import Bounds, Paths
 from sar2map.pipeline.read.scene import open_scene
 from sar2map.pipeline.read.viewport import lattice
-from sar2map.pipeline.reference.lines import class_lines, image_lines
+from sar2map.pipeline.reference.lines import NO_LINES, class_lines, image_lines, is_mask
 from sar2map.solvers.compute import Array, parallel_map
 
 TILE_PX, RIM_PX = 768, 16  # are traced at a time, in multilooked pixels; the filters see this far across the sides
@@ -38,16 +39,28 @@ class Reference(Source):
         if where:
             raise BadFilter(f"--where selects features, and {self} is a raster: leave it out.")
         with open_scene(given, again=True) as self.image, self.image.raster.borrow() as dataset:
-            self.holds_classes, transform = holds_classes(dataset), dataset.transform
-        if self.image.flaw:
-            raise InputError(f"The reference {file or name} cannot serve as a map. {self.image.flaw}")
+            self.holds_classes, transform = is_mask(dataset), dataset.transform
         own, self.size = self.image.georeferencing, (self.image.width, self.image.height)
         if not own and (transform.is_identity or transform.is_degenerate):
             raise InputError(f"The reference {file or name} has no georeferencing: give the scene first, then the map.")
         self.crs, self.georeferencing = own and own.crs, own or Georeferencing.from_affine(transform, "EPSG:3857")
         xy = self.georeferencing.to_map(lattice((0, 0, *self.size)))
         self.bounds = (*xy.min(axis=0).tolist(), *xy.max(axis=0).tolist())
-        self._traced = lru_cache(MOST_TILES)(self._trace)
+        self._traced: Callable[[tuple[int, int, int]], tuple[Array, Array]] = lru_cache(MOST_TILES)(self._trace)
+        if self.image.flaw and not (self.holds_classes and len(self.paths(self.bounds).ids)):  # a mask may be sparse
+            raise InputError(f"The reference {file or name} cannot serve as a map. {self.image.flaw}")
+
+    @property
+    def pixel_m(self) -> float:
+        """0 if its CRS was not known."""
+        jacobian = self.georeferencing.jacobian_m(np.divide(self.size, 2))
+        return math.sqrt(abs(np.linalg.det(jacobian))) if self.crs else 0.0
+
+    def blank(self) -> Reference:
+        """The same layer with no lines."""
+        blank = copy.copy(self)
+        blank._traced = lambda _: NO_LINES
+        return blank
 
     def paths(self, within: Bounds) -> Paths:
         box = self._box(within)
@@ -81,7 +94,7 @@ class Reference(Source):
         side = TILE_PX * looks
         rows, columns = range(box[1] // side, -(-box[3] // side)), range(box[0] // side, -(-box[2] // side))
         found = parallel_map(self._traced, [(column * side, row * side, looks) for row in rows for column in columns])
-        segments, areal = map(np.concatenate, zip((np.empty((0, 2, 2)), np.empty(0, bool)), *found, strict=True))
+        segments, areal = map(np.concatenate, zip(NO_LINES, *found, strict=True))
         return Paths(segments.reshape(-1, 2), 2 * np.arange(len(areal) + 1), np.zeros(len(areal), np.int64), areal)
 
     def _trace(self, tile: tuple[int, int, int]) -> tuple[Array, Array]:

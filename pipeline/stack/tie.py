@@ -71,6 +71,8 @@ class Tie:
     tied: Array  # whether the reference bears it out
     doubted: Array  # whether it may lie anywhere
     sharpness: float  # 1 for an image with itself, and less the more the two differ in geometry
+    points: Array  # (n, 2) the scene's sharp peaks that agree with the transform,
+    targets: Array  # and where they say that they belong
 
     @property
     def share(self) -> float:
@@ -120,12 +122,21 @@ def tie(scene: Scene, reference: Scene, guess: Array | None) -> Tie | None:
     """
     if guess is None:
         return None
-    size, rough = (scene.width, scene.height), Transform("affine", guess)
+    rough = Transform("affine", guess)
+    found = correct(scene, reference, rough, rough.inverse)
+    return found and replace(found, transform=followed_by(found.transform, guess), targets=rough(found.targets))
+
+
+def correct(scene: Scene, reference: Scene, rough: Mapping, back: Mapping) -> Tie | None:
+    """The same for any `rough` way to the reference's pixels. The tie's transform is then to be followed by that."""
+    size = scene.width, scene.height
+    if (guess := nearest_affine(rough, size)) is None:
+        return None
     pixels, scale = size[0] * size[1], abs(np.linalg.det(guess[:, :2])) ** 0.5
-    sample = reference.read(box_around(rough(np.divide(size, 2)), SAMPLE_PX, (reference.width, reference.height)))
+    sample = reference.read(box_around(rough(np.divide([size], 2))[0], SAMPLE_PX, (reference.width, reference.height)))
     finest = max(math.ceil(math.sqrt(pixels / MOST_PIXELS)), round(choose_scale(sample).looks / scale))
     looks = max(round(math.sqrt(pixels) / OVERVIEW_PX), finest)
-    if (correction := _seek(scene, reference, rough, looks)) is None:
+    if (correction := _seek(scene, reference, rough, back, looks)) is None:
         return None
     steps = math.ceil(math.log(looks / finest, FINER) - 1e-9)
     scales = np.geomspace(looks, finest, steps + 1).round().astype(int).tolist()
@@ -136,19 +147,18 @@ def tie(scene: Scene, reference: Scene, guess: Array | None) -> Tie | None:
         moved_px, correction = np.abs(found.transform(centres) - correction(centres)).max(), found.transform
         if looks == finest and moved_px < SETTLED_PX * looks:
             break
-    assert found
-    return replace(found, transform=_then(correction, guess))
+    return found
 
 
-def _then(transform: Transform, matrix: Array) -> Transform:
+def followed_by(transform: Transform, matrix: Array) -> Transform:
     linear, warp = matrix[:, :2], transform.warp
     warp = warp and replace(warp, coefficients=warp.coefficients @ linear.T)
     return Transform("spline" if warp else "affine", linear @ transform.matrix, warp).shifted(matrix[:, 2])
 
 
-def _seek(scene: Scene, reference: Scene, rough: Transform, looks: int) -> Transform | None:
+def _seek(scene: Scene, reference: Scene, rough: Mapping, back: Mapping, looks: int) -> Transform | None:
     whole, centre = (0, 0, scene.width, scene.height), np.array([scene.width, scene.height]) / 2
-    under = moved_box((0, 0, reference.width, reference.height), rough.inverse, 0)
+    under = moved_box((0, 0, reference.width, reference.height), back, 0)
     low, high = np.maximum(under[:2], -centre).astype(int), np.minimum(under[2:], 3 * centre).astype(int)
     if (high - low).min() < CELL_PX * looks // 2 or min(whole[2:]) < 2 * REACH_PX * looks:
         return None
@@ -163,7 +173,7 @@ def _seek(scene: Scene, reference: Scene, rough: Transform, looks: int) -> Trans
     return None
 
 
-def _refine(scene: Scene, reference: Scene, rough: Transform, correction: Transform, looks: int) -> Tie | None:
+def _refine(scene: Scene, reference: Scene, rough: Mapping, correction: Transform, looks: int) -> Tie | None:
     """Its transform is a better correction, which the guess is still to follow."""
     cells = _compare(scene, reference, lambda pixels: rough(correction(pixels)), looks)
     found, before = find_peaks(cells), correction.scaled(1 / looks)
@@ -187,7 +197,12 @@ def _refine(scene: Scene, reference: Scene, rough: Transform, correction: Transf
     )
     errors_px, valid = np.linalg.norm(terms_px, axis=0) * looks, np.isfinite(cells.energies)
     sharpness = cells.sharpness(np.where(tied.reshape(-1, 1), shifts, 2.0 * CELL_PX)) if tied.sum() >= MANY else 1.0
-    return Tie(after.scaled(looks), CELL_PX * looks, errors_px, valid, tied, doubted, sharpness)
+    targets = before(found.points + found.shifts)
+    agree = (np.linalg.norm(after(found.points) - targets, axis=1) < STRAY_PX) & (
+        found.variances.max(axis=1) < PINNED_PX**2
+    )
+    ends = found.points[agree] * looks, targets[agree] * looks
+    return Tie(after.scaled(looks), CELL_PX * looks, errors_px, valid, tied, doubted, sharpness, *ends)
 
 
 def _compare(scene: Scene, reference: Scene, to_reference: Mapping, looks: int) -> Surfaces:

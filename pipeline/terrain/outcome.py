@@ -46,7 +46,7 @@ def best_of(settings: list[Setting], run: Callable[[Setting], Registration]) -> 
 
 
 def _evidence(outcome: Registration) -> float:
-    return next(check.value for check in outcome.checks if check.name == "evidence")
+    return next((check.value for check in outcome.checks if check.name == "evidence"), math.inf)  # else tied to a date
 
 
 def _with_terrain(registration: Registration, setting: Setting) -> Registration:
