@@ -50,7 +50,7 @@ def test_another_date_is_tied_by_its_pixels_and_writes_every_output(files, tmp_p
     assert rms_px(moved, result) < 0.1
     assert holds(moved, result)
     assert (result.model, result.registration.search["solver"]) == ("shift", "correlation")
-    assert result.accuracy.east_m == pytest.approx(213, abs=1)
+    assert result.accuracy.correction_m == pytest.approx(252.7, abs=1)
     written = sar2map.load(result.write(tmp_path / "a")["result"]).write(tmp_path / "b")
     points = geopandas.read_file(written["matches"], layer="tie_points")
     assert len(points) == result.accuracy.matches > 50

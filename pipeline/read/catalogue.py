@@ -35,7 +35,6 @@ from sar2map.pipeline.read.files import (
 )
 from sar2map.pipeline.read.layers import FileSource, FrameSource, Source, public_layer, unreadable
 from sar2map.pipeline.read.products import find_raster
-from sar2map.pipeline.read.raster import opened_if_raster
 
 log = logging.getLogger(__name__)
 
@@ -114,15 +113,16 @@ def layers_of(given: Any, position: int = 0) -> list[tuple[str, Opener]]:
         raise InputError(f"The map {file} does not exist: check the path.")
     held = {} if suffix(file) in PARQUET else members(file)
     files = [each for label, each in held.items() if label.lower().endswith(MAP_SUFFIXES)]
-    if not files and suffix(file) not in MAP_SUFFIXES and _is_raster(file):
-        return _reference(file, file, Path(short_name(file)).stem)
     try:
         layers = [layer for each in files if not _is_own(each) for layer in _layers(each, among_others=True)]
         if layers := layers if files else _layers(held.get("", file)):
             return layers
     except InputError:
-        _name_other(file)
-        raise
+        if files or not _is_raster(file):
+            _name_other(file)
+            raise
+    if not files and _is_raster(file):
+        return _reference(file, file, Path(short_name(file)).stem)
     _name_other(file)
     raise InputError(f"The map {file} has no layer with geometry that sar2map did not write: give lines or polygons.")
 
@@ -179,9 +179,6 @@ def _read_parquet(file: str, among_others: bool) -> Any:
 
 def _name_other(file: str) -> None:
     """Raise if a file that gave no lines is something else that can be named."""
-    with opened_if_raster(file) as raster:
-        if raster:
-            raise InputError(f"{file} is a raster, not a vector map: give the scene first, then the map.") from None
     if os.path.isfile(file) and os.access(file, os.R_OK):  # noqa: PTH113 (never raises)
         with Path(file).open("rb") as stream:
             head = stream.read(4096)
