@@ -21,7 +21,7 @@ from distributed import Client
 
 import sar2map
 from sar2map.data import simulate
-from sar2map.workflows import batch as batch_module
+from sar2map.workflows import cluster as cluster_module
 from sar2map.workflows.batch_task import SceneTask, absolute
 from sar2map.workflows.cli import main
 from sar2map.workflows.tables import write_csv
@@ -123,7 +123,7 @@ def test_the_local_cluster_listens_on_loopback_alone():
         return {each.laddr for process in processes for each in process.net_connections() if each.status == "LISTEN"}
 
     before = listening()
-    with batch_module._client(None, 1):
+    with cluster_module._client(None, 1):
         assert {address.ip for address in listening() - before} == {"127.0.0.1"}
 
 
@@ -171,7 +171,7 @@ def test_nothing_is_lost_or_written_twice_when_a_worker_is_killed(pair, cluster,
 
 
 def test_what_would_fail_every_scene_is_raised_before_any_work(pair, tmp_path, monkeypatch):
-    monkeypatch.setattr(batch_module, "CONNECT_S", 0.3)
+    monkeypatch.setattr(cluster_module, "CONNECT_S", 0.3)
     with pytest.raises(sar2map.InputError, match="nowhere"):
         sar2map.batch([pair[0]], tmp_path / "nowhere.shp", tmp_path)
     for options in ({"outputs": "film"}, {"solver": "guess"}, {"crs": "EPSG:0"}, {"pixel_size": -1}, {"workers": 0}):
@@ -260,7 +260,7 @@ def test_a_scene_that_kills_its_worker_does_not_fail_the_one_behind_it(pair, tmp
 
 
 def test_a_batch_ends_when_its_cluster_has_lost_every_worker(pair, cluster, tmp_path, monkeypatch):
-    monkeypatch.setattr(batch_module, "WORKERLESS_S", 0.5)
+    monkeypatch.setattr(cluster_module, "WORKERLESS_S", 0.5)
     scenes = namesakes(pair[0], tmp_path, 3)
     summary = sar2map.batch(scenes, pair[1], tmp_path / "out", scheduler=cluster[0], solver=lambda problem: os._exit(1))
     assert summary.reason.str.contains("lost its last worker").all() and (tmp_path / "out/summary.csv").exists()
@@ -271,7 +271,7 @@ def test_local_workers_are_no_more_than_a_containers_quota(pair, tmp_path, monke
         raise sar2map.OutputError(f"{workers} workers")
 
     monkeypatch.setenv("SAR2MAP_THREADS", "64")
-    monkeypatch.setattr(batch_module, "cpu_count", lambda: 3)
-    monkeypatch.setattr(batch_module, "_client", start)
+    monkeypatch.setattr(cluster_module, "cpu_count", lambda: 3)
+    monkeypatch.setattr(cluster_module, "_client", start)
     with pytest.raises(sar2map.OutputError, match=r"^3 workers"):
         sar2map.batch(namesakes(pair[0], tmp_path, 5), pair[1], tmp_path / "out")

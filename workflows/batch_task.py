@@ -16,23 +16,20 @@ from urllib.parse import urlsplit
 import numpy as np
 import pyproj
 import shapely
-from distributed import get_worker
 
 import sar2map
 from sar2map.pipeline.credentials import public
-from sar2map.pipeline.errors import Sar2MapError
+from sar2map.pipeline.errors import OutputError, Sar2MapError
 from sar2map.pipeline.export.folder import TERRAIN_OUTPUTS, PathLike
 from sar2map.pipeline.export.inputs import files_behind
 from sar2map.pipeline.read.files import GDAL_NAME, absolute_name, legible, short_name
 from sar2map.pipeline.read.scene import open_scene
-from sar2map.workflows.progress import when_compiling
 from sar2map.workflows.result import Result, check_grid, check_write, load
 
 Row = dict[str, Any]
 
 STAMP = "job.json"  # which run made a result, and with what settings
 SIGNING = re.compile(r"(?i)x-(amz|goog)-|.*(sig|token|key|auth|expire|policy)|s[kdeimprtv]\w{0,3}=")  # parts of a query
-COMPILING_TOPIC = "sar2map-compiling-"
 MEASURES = ("matches", "correction_m", "rmse_m", "ce90_m", "coverage")
 COLUMNS = {
     **dict.fromkeys(("scene", "folder", "status", "reason", "model"), "string"),
@@ -84,17 +81,17 @@ class SceneTask:
         )
 
     def work(self) -> Row:
-        """Runs on a worker, where Dask's own threads are the parallelism."""
-        os.environ.setdefault("SAR2MAP_THREADS", "1")
-        worker = get_worker()
-        try:
-            with when_compiling(lambda: worker.log_event(COMPILING_TOPIC + self.run, "")):
-                return self.earlier_row() or self._register()
-        except Exception as error:  # whatever is wrong with one scene, the others go on
-            return self.failure(str(error) if isinstance(error, Sar2MapError) else repr(error))
+        return self.earlier_row() or self._register()
 
     def earlier_row(self) -> Row | None:
-        """The row of a finished result that stands. One that cannot be read, or whose inputs have changed, does not."""
+        try:
+            earlier = self.earlier()
+        except OutputError as error:
+            return self.failure(str(error))
+        return earlier and self.row(*earlier)
+
+    def earlier(self) -> tuple[Result, float] | None:
+        """A finished result that stands, and its seconds. One that is unreadable, or whose inputs changed, does not."""
         try:
             stamp, result = json.loads((self.folder / STAMP).read_bytes()), load(self.folder)
             run, settings, seconds = stamp["run"], stamp["settings"], stamp["seconds"]
@@ -106,11 +103,11 @@ class SceneTask:
         if "files" not in stamp:  # release 0.1.0 wrote it, which had no error raster to offer
             wanted["outputs"] = [name for name in wanted["outputs"] if name != "error"]
         if settings != wanted:
-            return self.failure("Its folder holds a result made with other settings: pass --overwrite to replace it.")
+            raise OutputError("Its folder holds a result made with other settings: pass --overwrite to replace it.")
         tiles = stamp.get("dem_files", {})
         if any(state and state != tiles[name] for name, state in _states(tiles).items()):
             return None
-        return self._row(result, seconds) if self._is_current(result, stamp.get("files")) else None
+        return (result, seconds) if self._is_current(result, stamp.get("files")) else None
 
     def failure(self, reason: str) -> Row:
         return {"scene": legible(public(self.scene)), "status": "failed", "reason": legible(public(reason))}
@@ -128,25 +125,32 @@ class SceneTask:
         except Sar2MapError:
             return False
 
-    def _register(self) -> Row:
+    def check(self) -> None:
+        """Raise unless its folder may be written."""
         ours = self.overwrite or (self.folder / STAMP).exists()
         check_write(
             self.folder, ours, **self.writing, inputs=[self.scene, *self.maps, *(self.options.get("dem") or ())]
         )
+
+    def _register(self) -> Row:
+        self.check()
         check_grid(self.scene, self.options, self.writing)
         start, started_ns = time.perf_counter(), time.time_ns()
         result = sar2map.register(self.scene, self.maps, **self.options)
-        seconds = time.perf_counter() - start
+        return self.store(result, time.perf_counter() - start, started_ns, self.writing)
+
+    def store(self, result: Result, seconds: float, started_ns: int, writing: dict[str, Any]) -> Row:
+        """Write a result, with the stamp by which a later run knows it."""
         # A file that changed during the work has no state here that it would pass for.
         files = _states(files_behind([self.scene, result.sources.scene]))
         files = {name: state if state and state[1] < started_ns else [] for name, state in files.items()}
         stamp = {"run": self.run, "seconds": seconds, "settings": self.settings, "files": files}
         if result.terrain:
             stamp["dem_files"] = _states(files_behind(result.terrain["dem"]))
-        result.write_with({STAMP: json.dumps(stamp, indent=1)}, self.folder, True, **self.writing)
-        return self._row(result, seconds)
+        result.write_with({STAMP: json.dumps(stamp, indent=1)}, self.folder, True, **writing)
+        return self.row(result, seconds)
 
-    def _row(self, result: Result, seconds: float) -> Row:
+    def row(self, result: Result, seconds: float) -> Row:
         row = {
             "scene": legible(public(self.scene)),
             "folder": self.folder.name,

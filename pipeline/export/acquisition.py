@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -22,20 +24,28 @@ IN_TEXT = re.compile(r'(?:PRODUCT_SCENE_RASTER_START_TIME>|"start_timestamp":\s*
 SNAP_TIFF_TAG = 65000  # holds the product's header
 PRODUCT_SUFFIXES = (".safe", ".data", ".zip")
 TIME = re.compile(r"((?:19|20)\d\d)[-:]?(\d\d)[-:]?(\d\d)[T _-]?(\d\d)[-:]?(\d\d)[-:]?(\d\d)", re.IGNORECASE)
+DAY = re.compile(r"(?<!\d)((?:19|20)\d\d)[-_.]?(0[1-9]|1[0-2])[-_.]?(\d\d)(?!\d)")
 MONTHS = "JAN FEB MAR APR MAY JUN JUL AUG SEP OCT NOV DEC".split()  # noqa: SIM905 (strptime would go by the locale)
-SNAP_DAY = re.compile(rf"(\d\d)-({'|'.join(MONTHS)})-(\d{{4}})", re.IGNORECASE)
+SNAP_DAY = re.compile(rf"(\d\d)-?({'|'.join(MONTHS)})-?(\d{{4}})", re.IGNORECASE)
 
 
 def acquisition_time(dataset: Any) -> tuple[datetime, str]:
     """With where it was found. STAC needs a time, so if there is none it is now."""
-    for text, source in _texts(dataset):
-        text = SNAP_DAY.sub(lambda day: f"{day[3]}-{MONTHS.index(day[2].upper()) + 1:02}-{day[1]}", text)
-        for found in TIME.findall(text):
-            try:
-                return datetime.strptime("".join(found), "%Y%m%d%H%M%S").replace(tzinfo=UTC), source
-            except ValueError:
-                continue
-    return datetime.now(UTC), "time of writing"
+    return stated_time(dataset) or (datetime.now(UTC), "time of writing")
+
+
+def stated_time(dataset: Any) -> tuple[datetime, str] | None:
+    """A day alone counts only if no time of day is given anywhere."""
+    texts = [(SNAP_DAY.sub(_in_digits, text), source) for text, source in _texts(dataset)]
+    for pattern, (text, source) in itertools.product((TIME, DAY), texts):
+        for found in pattern.findall(text):
+            with suppress(ValueError):
+                return datetime.strptime("".join(found).ljust(14, "0"), "%Y%m%d%H%M%S").replace(tzinfo=UTC), source
+    return None
+
+
+def _in_digits(day: re.Match[str]) -> str:
+    return f"{day[3]}-{MONTHS.index(day[2].upper()) + 1:02}-{day[1]}"
 
 
 def _texts(dataset: Any) -> Iterator[tuple[str, str]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -82,8 +82,8 @@ class GridChoice:
     def __bool__(self) -> bool:
         return not (self.crs is None and self.resolution is None and self.like is None)
 
-    def grid(self, placement: Placement, own: Grid | None) -> Grid:
-        """A north-up grid round the placed raster. By default it continues the raster's `own`, if that is north-up."""
+    def grid(self, placement: Placement, own: Grid | None, others: Sequence[Placement] = ()) -> Grid:
+        """A north-up grid round the placed raster and any `others`. By default it continues the `own`, if north-up."""
         if self.like:
             _check_size(self.like.size, placement, "give --like a smaller raster")
             return _overlapping(self.like, placement)
@@ -96,6 +96,7 @@ class GridChoice:
         else:
             affine = _equal_area(ring, crs, placement.size)
         advice = f"give --resolution in the unit of {crs.name}, the {crs.axis_info[0].unit_name}"
+        ring = near_longitude(np.vstack([ring, *(outline_in(each, crs) for each in others)]), crs, ring[0, 0])
         width, height = np.ptp(ring, axis=0).tolist()
         _check_size((width / affine.a, height / -affine.e), placement, advice)
         left, top, right, bottom = bounding_box(affine_mapping(~affine)(ring), -1e-6)

@@ -58,6 +58,9 @@ def open_scene(
     Its form is detected and logged at once, unless it is being opened `again`. An `exact` name is a scene's `path`, and
     no other raster is sought in its place.
     """
+    if isinstance(scene, Scene):  # such as the mean of a stack's dates
+        yield scene
+        return
     if units is not None and str(units).lower() not in UNITS:
         raise InputError(f"There are no units called {units}: give --units one of {', '.join(UNITS)}.")
     choice = split_choice(band)
