@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from sar2map.pipeline.errors import InputError, OutputError, Sar2MapError
     from sar2map.workflows.apply import apply
     from sar2map.workflows.batch import batch
+    from sar2map.workflows.download import download
     from sar2map.workflows.evaluation import evaluate
     from sar2map.workflows.extract import extract
     from sar2map.workflows.match import match_segments
@@ -23,6 +24,7 @@ __all__ = [
     "Sar2MapError",
     "apply",
     "batch",
+    "download",
     "evaluate",
     "extract",
     "load",
@@ -37,6 +39,7 @@ _HOMES = {
     "Sar2MapError": "pipeline.errors",
     "apply": "workflows.apply",
     "batch": "workflows.batch",
+    "download": "workflows.download",
     "evaluate": "workflows.evaluation",
     "extract": "workflows.extract",
     "load": "workflows.result",

@@ -18,6 +18,8 @@ UNITS = ("power", "amplitude", "db", "scaled-db", "complex")
 OUTPUTS = ("raster", "mask", "error", "vrt", "points", "rpcs", "matches", "report", "stac")
 DATUMS = ("geoid", "ellipsoid")
 VECTOR_SUFFIXES = (".gpkg", ".shp", ".geojson", ".fgb", ".parquet")
+OSM_URL = "https://overpass-api.de/api/interpreter"
+DEM_URL = "https://copernicus-dem-{metres}m.s3.amazonaws.com"
 
 Parser = argparse.ArgumentParser
 
@@ -52,8 +54,23 @@ def build_parser() -> Parser:
     return parser
 
 
+def flag(keyword: str) -> str:
+    return f"--{keyword.replace('_', '-')}"
+
+
 def _demo(parser: Parser) -> None:
     parser.add_argument("-o", "--output", metavar="DIR", default="sar2map-demo", help="default: %(default)s")
+
+
+def _download(parser: Parser) -> None:
+    add = parser.add_argument
+    add("scene", metavar="SCENE", help="with georeferencing; both services learn where it lies")
+    add("-o", "--output", metavar="DIR", required=True, help="the folder for map.gpkg and dem")
+    add("--only", choices=("map", "dem"), help="leave the other out")
+    add("--search-radius", metavar="M", type=_size, help="the margin in metres (default: 630 pixels, from 1 to 7 km)")
+    add("--band", metavar="NAME", help="one raster of a folder or container, such as VV")
+    add("--osm-url", metavar="URL", help=f"an Overpass API (default: {OSM_URL})")
+    add("--dem-url", metavar="URL", help=f"a copy of the Copernicus DEM; {{metres}} is 30 or 90 (default: {DEM_URL})")
 
 
 def _register(parser: Parser) -> None:
@@ -197,6 +214,7 @@ def _count(text: str) -> int:
 
 COMMANDS: dict[str, tuple[str, Callable[[Parser], None]]] = {
     "demo": ("Register a simulated example, and say where its report is.", _demo),
+    "download": ("Save a map from OpenStreetMap and the Copernicus DEM for a scene.", _download),
     "register": ("Register a scene to one map or several.", _register),
     "extract": ("Write a scene's lines, corners and graph as GIS layers.", _extract),
     "apply": ("Carry a result over to another band, a mask or vectors.", _apply),

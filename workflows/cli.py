@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,8 +11,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import sar2map
-from sar2map.pipeline.errors import Sar2MapError
-from sar2map.workflows.arguments import EXIT_BAD_INPUT, build_parser
+from sar2map.pipeline.credentials import public
+from sar2map.pipeline.errors import InputError, Sar2MapError
+from sar2map.workflows.arguments import EXIT_BAD_INPUT, build_parser, flag
 
 if TYPE_CHECKING:
     from sar2map.workflows.result import Result
@@ -61,6 +63,20 @@ def _demo(output: str, overwrite: bool = False) -> int:
 
     result, paths, true_ce90_m = demo(output, overwrite)
     return _conclude(result, paths, ("True error", f"{metres(true_ce90_m)} (CE90, known from the simulation)"))
+
+
+def _download(scene: str, output: str, **options: Any) -> int:
+    saved = sar2map.download(scene, output, **options)
+    if not any(saved):
+        raise InputError("There is nothing to download for this scene: check its georeferencing, or give your own map.")
+    inputs = [*([saved.map] if saved.map else []), *(["--dem", saved.dem] if saved.dem else [])]
+    inputs += [word for name in ("band", "search_radius") if name in options for word in (flag(name), options[name])]
+    _say(
+        "Downloaded.",
+        *((name, path) for name, path in zip(("Map", "DEM"), saved, strict=True) if path),
+        ("Next", shlex.join(["sar2map", "register", public(scene), *map(str, inputs), "-o", "out"])),
+    )
+    return 0
 
 
 def _register(scene: str, maps: list[str], output: str, **options: Any) -> int:
@@ -140,6 +156,7 @@ def _say(headline: str, *facts: tuple[str, object]) -> None:
 
 COMMANDS: dict[str, Callable[..., int]] = {
     "demo": _demo,
+    "download": _download,
     "register": _register,
     "extract": _extract,
     "apply": _apply,

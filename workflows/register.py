@@ -20,6 +20,7 @@ from sar2map.pipeline.locate.scope import Scope
 from sar2map.pipeline.locate.views import first_views
 from sar2map.pipeline.options import Options
 from sar2map.pipeline.read.maps import Maps, open_maps
+from sar2map.pipeline.read.osm import pixel_m
 from sar2map.pipeline.read.scene import Scene, open_scene
 from sar2map.pipeline.reference.stage import with_references
 from sar2map.pipeline.registration import Registration
@@ -72,7 +73,8 @@ def register(
         solver, model, pixel_size, search_radius, ignore_georeferencing, dem, dem_heights, look_azimuth, incidence
     )
     with own_threads_only(), open_scene(scene, band, units) as opened:
-        opened_maps, watch = open_maps(maps, layer, where, map_crs, dem is not None), Stopwatch()
+        opened_maps = open_maps(maps, layer, where, map_crs, dem is not None, pixel_m(opened, options.spacing_m))
+        watch = Stopwatch()
         flat = Setting(opened, opened_maps, Scope.of(opened, DrapedMaps(opened_maps), options))
         with watch("terrain") if dem is not None else nullcontext():
             settings = settle(flat, dem, options)

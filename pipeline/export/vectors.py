@@ -44,11 +44,18 @@ def write_shapes(path: Path, name: str, xy: Array, crs: CRS | None, columns: Col
 
 
 def write_frame(
-    path: Path, name: str, frame: Any, append: bool = False, geometry_type: str | None = None, fid: str | None = None
+    path: Path,
+    name: str,
+    frame: Any,
+    append: bool = False,
+    geometry_type: str | None = None,
+    fid: str | None = None,
+    metadata: dict[str, str] | None = None,
 ) -> None:
     """Add a user's features, whatever their attributes, to a file whose suffix names its format.
 
-    The column `fid` holds their ids. It is an attribute in a format that stores none.
+    The column `fid` holds their ids. It is an attribute in a format that stores none. A GeoPackage is marked as an
+    output, which no folder of maps takes in, unless the layer has `metadata` of its own.
     """
     kind, frame = path.suffix.lower(), frame.copy(deep=False)
     if kind.endswith("parquet"):
@@ -64,7 +71,7 @@ def write_frame(
             "VERSION": GPKG_VERSION,
             "FID": fid or spare_fid,
             "GEOMETRY_NAME": geom,
-            "dataset_metadata": {OWN_TAG: "output"},
+            **({"layer_metadata": metadata} if metadata else {"dataset_metadata": {OWN_TAG: "output"}}),
         },
         ".geojson": {"ID_FIELD": fid} if fid else {},
         ".fgb": {"SPATIAL_INDEX": "NO"},  # which would reorder the features

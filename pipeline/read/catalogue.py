@@ -21,6 +21,7 @@ from pyproj.exceptions import CRSError
 from sar2map.pipeline.credentials import public
 from sar2map.pipeline.errors import InputError
 from sar2map.pipeline.memory.held import hold, is_array
+from sar2map.pipeline.read import osm
 from sar2map.pipeline.read.condition import BadFilter
 from sar2map.pipeline.read.crs import full_turn, stated_crs
 from sar2map.pipeline.read.files import (
@@ -52,12 +53,15 @@ FOREIGN = {  # how a file begins that is often taken for a map, what it is, and 
 }
 
 
-def find_sources(maps: Any, layer: str | Sequence[str] | None, where: str | None) -> list[Source]:
-    """Every layer that holds lines or polygons, or those named."""
+def find_sources(
+    maps: Any, layer: str | Sequence[str] | None, where: str | None, pixel_m: float = osm.USUAL_PIXEL_M
+) -> list[Source]:
+    """Every layer that holds lines or polygons, or those named. Of OpenStreetMap, what shows at `pixel_m`."""
     given = list(maps) if isinstance(maps, list | tuple) else [maps]
     if not given:
         raise InputError("No map was given: give at least one file of lines or polygons, or a DEM of mountains.")
-    openers = _chosen([layers_of(each, k) for k, each in enumerate(given)], layer)
+    listed = [layers_of(each, k) for k, each in enumerate(given)]
+    openers = _chosen(listed if layer else [osm.usual_layers(layers, pixel_m) for layers in listed], layer)
     sources = _filtered(openers, where or None)
     for source in sources:
         if source.count > MOST_FEATURES:
@@ -162,7 +166,8 @@ def _layers(file: str, among_others: bool = False) -> list[tuple[str, Opener]]:
             names = [name for name, geometry in pyogrio.list_layers(file) if geometry]
     except (OSError, ValueError, BadZipFile, DataLayerError, DataSourceError) as error:
         raise unreadable(file, error) from None
-    return [(public_layer(file, name), partial(FileSource, file, name)) for name in names]
+    own: list[tuple[str, Opener]] = [(public_layer(file, name), partial(FileSource, file, name)) for name in names]
+    return own + osm.seen_layers(file, names)
 
 
 def _read_parquet(file: str, among_others: bool) -> Any:

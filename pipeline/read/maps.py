@@ -13,7 +13,7 @@ from affine import Affine
 from pyproj import CRS
 
 from sar2map.pipeline.errors import InputError
-from sar2map.pipeline.read import linework
+from sar2map.pipeline.read import linework, osm
 from sar2map.pipeline.read.catalogue import find_sources, layers_of, source_crs
 from sar2map.pipeline.read.crs import Operation, check_datum, metric_crs, middle, operation, to_degrees
 from sar2map.pipeline.read.georeferencing import Box, Georeferencing
@@ -44,6 +44,7 @@ def open_maps(
     where: str | None = None,
     map_crs: Any = None,
     has_dem: bool = False,
+    pixel_m: float = osm.USUAL_PIXEL_M,
 ) -> Maps:
     """Open a path, a GeoDataFrame or a list of them. `where` is an SQL condition; `map_crs` replaces the stated CRS.
 
@@ -51,7 +52,7 @@ def open_maps(
     """
     if has_dem and isinstance(maps, list | tuple) and not maps:
         return Maps([], [])
-    sources = find_sources(maps, layer, where)
+    sources = find_sources(maps, layer, where, pixel_m)
     log.info("Map: %s", ", ".join(source.name for source in sources))
     return Maps(sources, [source_crs(source, map_crs) for source in sources])
 

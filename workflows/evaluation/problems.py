@@ -79,7 +79,7 @@ def map_lines(maps: Any, pixel_m: float = 10.0, **selection: Any) -> Array:
     """The lines of a map, in pixels of `pixel_m`. `selection` takes `layer`, `where` and `map_crs`."""
     from sar2map.pipeline.read.maps import open_maps
 
-    opened = open_maps(maps, **selection)
+    opened = open_maps(maps, pixel_m=pixel_m, **selection)
     return _usable(opened.lines(*opened.grid(pixel_m), SIMPLIFY_PX).segments)
 
 

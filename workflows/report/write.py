@@ -21,6 +21,7 @@ from sar2map.pipeline.read.scene import Scene
 from sar2map.pipeline.registration import Registration
 from sar2map.pipeline.terrain.ground import Terrain
 from sar2map.solvers.compute import Array
+from sar2map.workflows.arguments import flag
 from sar2map.workflows.report import viewer
 from sar2map.workflows.report.pages import render
 from sar2map.workflows.report.places import Errors, Place, choose_places
@@ -106,7 +107,7 @@ def _options(sources: Sources) -> list[tuple[str, str]] | None:
     """As on the command line. None if the result does not record them."""
     if sources.options is None:
         return None
-    return [(f"--{name.replace('_', '-')}", setting_words(value)) for name, value in sources.options.items()]
+    return [(flag(name), value) for name, value in sources.options.items()]
 
 
 def _settings(registration: Registration, sources: Sources) -> Iterator[tuple[str, str]]:
