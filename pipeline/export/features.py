@@ -77,6 +77,7 @@ class Sightings:
         wkb = shapely.to_wkb(geometries, output_dimension=2, byte_order=1)
         paths = Paths.from_wkb(wkb, np.arange(len(geometries)))
         edges, on_path = paths.edges(EVERYWHERE)
+        edges, finite = clip(edges, EVERYWHERE)
         pixel = np.linalg.norm(self._georeferencing.matrix[:, :2], axis=0).min()
         step_px = flag_step_px(terrain, PIECE_PX) if (terrain := self._placement.terrain) else STRAIGHT_PX
         edges, parents = subdivide(edges, step_px * pixel)
@@ -84,7 +85,7 @@ class Sightings:
         if terrain:
             near = clip(pixels, bounding_box(self._transform(lattice(self._placement.size, 9))))[1]
             is_hidden[near] = flags_of(terrain, terrain.sensor.level.to_pixels(midpoints(edges[near])), step_px) > 0
-        return pixels, paths.ids[on_path[parents]], is_hidden
+        return pixels, paths.ids[on_path[finite[parents]]], is_hidden
 
     def _searched_pieces(self, edges: Array, window: int) -> tuple[Array, Array]:
         """Those in this window and in no earlier one, with the index of each piece's edge."""

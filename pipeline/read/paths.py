@@ -35,12 +35,15 @@ class Paths:
     @cached_property
     def bounds(self) -> Array:
         """(4, p) of each path."""
-        return _bounds(self.xy, self.starts)
+        xy = np.where(np.isinf(self.xy), np.nan, self.xy).T
+        return np.array([way.reduceat(axis, self.starts[:-1]) for way in (np.fmin, np.fmax) for axis in xy])
 
     def edges(self, within: Bounds) -> tuple[Array, Array]:
-        """The edges (m, 2, 2) that may touch these bounds, in order along their paths, and the path of each."""
-        first, paths = _edges(self.xy, self.starts, np.flatnonzero(touching(self.bounds, within)), np.array(within))
-        return self.xy.take(np.column_stack([first, first + 1]), axis=0), paths
+        """The edges (m, 2, 2) of the paths that touch these bounds, in order along them, and the path of each."""
+        near = np.flatnonzero(touching(self.bounds, within))
+        counts = self.starts[near + 1] - self.starts[near] - 1
+        first = np.arange(counts.sum()) + np.repeat(self.starts[near] + counts - np.cumsum(counts), counts)
+        return self.xy.take(np.column_stack([first, first + 1]), axis=0), np.repeat(near, counts)
 
 
 def touching(bounds: Array, other: Bounds) -> Array:
@@ -77,33 +80,3 @@ def _parse(wkb: Array, ends: Array) -> tuple[Array, Array, Array, Array]:
                     count += 1
                 at, rings = at + 4 + size, rings - 1
     return coordinates[:written], starts[: count + 1].copy(), owners[:count], areal[:count].copy()
-
-
-@kernel
-def _bounds(xy: Array, starts: Array) -> Array:
-    bounds = np.empty((4, len(starts) - 1))
-    for path in range(len(starts) - 1):
-        for axis in range(2):
-            low, high = np.inf, -np.inf
-            for at in range(starts[path], starts[path + 1]):
-                if abs(xy[at, axis]) < np.inf:
-                    low, high = min(low, xy[at, axis]), max(high, xy[at, axis])
-            bounds[axis, path], bounds[axis + 2, path] = low, high
-    return bounds
-
-
-@kernel
-def _edges(xy: Array, starts: Array, paths: Array, within: Array) -> tuple[Array, Array]:
-    most = 0
-    for path in paths:
-        most += starts[path + 1] - starts[path]
-    first, owners, count = np.empty(most, np.int64), np.empty(most, np.int64), 0
-    for path in paths:
-        for at in range(starts[path], starts[path + 1] - 1):
-            x0, y0, x1, y1 = xy[at, 0], xy[at, 1], xy[at + 1, 0], xy[at + 1, 1]
-            across = min(x0, x1) <= within[2] and max(x0, x1) >= within[0]
-            along = min(y0, y1) <= within[3] and max(y0, y1) >= within[1]
-            if across and along and (x0 != x1 or y0 != y1) and abs(x0 + y0 + x1 + y1) < np.inf:
-                first[count], owners[count] = at, path
-                count += 1
-    return first[:count], owners[:count]

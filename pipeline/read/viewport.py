@@ -9,21 +9,23 @@ import numpy as np
 import shapely
 from pyproj import CRS
 
+from sar2map.pipeline.nodes import mesh
 from sar2map.pipeline.read.crs import Operation, full_turn, unwrap
 from sar2map.pipeline.read.georeferencing import Box, Georeferencing
 from sar2map.pipeline.read.layers import Source
 from sar2map.pipeline.read.linework import clip
 from sar2map.pipeline.read.paths import Bounds, Paths, touching
-from sar2map.solvers.compute import Array, kernel
+from sar2map.solvers.compute import Array
+from sar2map.solvers.segments import lengths, subdivide
 
 LATTICE = 9  # points each way at which a box is projected
 BULGE = 0.02  # between those points the box may reach this much farther, as a share of its size
+SAME_PX = 1e-6  # ends that are this close differ only by rounding
 MOST_SPREAD = 100_000  # points that stand for one read's lines in a rough count
 
 
 def lattice(box: Box) -> Array:
-    xs, ys = np.linspace(box[0], box[2], LATTICE), np.linspace(box[1], box[3], LATTICE)
-    return np.stack(np.meshgrid(xs, ys), axis=-1).reshape(-1, 2)
+    return mesh(*np.linspace(box[:2], box[2:], LATTICE).T).reshape(-1, 2)
 
 
 class Viewport:
@@ -35,29 +37,31 @@ class Viewport:
         self.regions = [region for region in regions if touching(np.array(source.bounds), region)]
         self._px_per_unit = self._scales(xy) if self.regions else np.ones(2)
 
-    def to_pixels(self, xy: Array) -> Array:
-        return self._georeferencing.to_pixels(self._operation.forward(xy))
+    def _scaled_to_pixels(self, scaled: Array) -> Array:
+        return self._georeferencing.to_pixels(self._operation.forward(scaled @ np.diag(1 / self._px_per_unit)))
 
     def edges(self, longest_px: float, tolerance_px: float) -> Iterator[tuple[Paths, Array, Array]]:
         """For each read: its paths, their edges in pixels in pieces of about this length, and each piece's path."""
         for region in self.regions:
             paths = self._source.paths_to(region, tolerance_px / self._px_per_unit)
             edges, owners = self._clipped(paths, region)
-            xy, first, parents = _cut(edges, np.ceil(self._lengths_px(edges) / longest_px).astype(np.int64))
-            yield paths, self.to_pixels(xy).take(np.column_stack([first, first + 1]), axis=0), owners[parents]
+            pieces, parents = subdivide(edges, longest_px)
+            ends = pieces.view(complex).ravel()
+            is_new = np.abs(np.diff(ends, prepend=np.inf)) > SAME_PX  # a vertex that two pieces share is projected once
+            pixels = self._scaled_to_pixels(ends[is_new, None].view(float)).take(np.cumsum(is_new) - 1, axis=0)
+            yield paths, pixels.reshape(-1, 2, 2), owners[parents]
 
     def spread(self, step_px: float) -> Iterator[tuple[Array, float]]:
         """For each read: pixels at even steps along its lines, and the length of a step."""
         for region in (strip for whole in self.regions for strip in self._source.strips(whole)):
             edges, _ = self._clipped(self._source.paths(region), region)
-            lengths = self._lengths_px(edges)
-            if len(edges):
-                ends = np.cumsum(lengths)
+            if (sizes := lengths(edges)).any():
+                ends = np.cumsum(sizes)
                 step = max(min(step_px, ends[-1] / 64), ends[-1] / MOST_SPREAD)
                 marks = np.arange(step / 2, ends[-1], step)
                 on = np.searchsorted(ends, marks)
-                back = ((ends[on] - marks) / lengths[on])[:, None]
-                yield self.to_pixels(edges[on, 1] + back * (edges[on, 0] - edges[on, 1])), step
+                back = ((ends[on] - marks) / sizes[on])[:, None]
+                yield self._scaled_to_pixels(edges[on, 1] + back * (edges[on, 0] - edges[on, 1])), step
 
     def features(self) -> Any:
         import geopandas
@@ -83,22 +87,20 @@ class Viewport:
         return np.column_stack([unwrap(xs, scene.matrix[0, 2], full_turn(scene.crs)), ys])
 
     def _clipped(self, paths: Paths, region: Bounds) -> tuple[Array, Array]:
+        """In the layer's coordinates, scaled so that a unit is about a pixel."""
         edges, owners = paths.edges(region)
         if self._turn and max(-region[0], region[2]) >= self._turn / 2:
             edges, owners = _across_antimeridian(edges, owners, (region[0] + region[2]) / 2, self._turn)
         edges, kept = clip(edges, region)
-        return edges, owners[kept]
-
-    def _lengths_px(self, edges: Array) -> Array:
-        across, along = ((edges[:, 1, k] - edges[:, 0, k]) * self._px_per_unit[k] for k in range(2))
-        return np.sqrt(across * across + along * along)
+        return (edges.reshape(-1, 2) @ np.diag(self._px_per_unit)).reshape(-1, 2, 2), owners[kept]
 
     def _scales(self, xy: Array) -> Array:
         """Pixels to a unit of the layer's x and of its y, as is usual within the box."""
         xy = xy[np.isfinite(xy).all(axis=1)]
         step = -1e-7 * self._turn * np.sign(xy[0, 1] or 1) if self._turn else 1.0  # away from the nearer pole
-        here, east, north = (self.to_pixels(xy + offset) for offset in np.array([[0, 0], [step, 0], [0, step]]))
-        scales = np.array([np.hypot(*(moved - here).T) for moved in (east, north)]) / abs(step)
+        moved = self._operation.forward((xy + step * np.eye(3, 2, -1)[:, None]).reshape(-1, 2))
+        here, *others = self._georeferencing.to_pixels(moved).reshape(3, -1, 2)
+        scales = np.linalg.norm(others - here, axis=2) / abs(step)
         return np.median(np.nan_to_num(scales, posinf=0), axis=1).clip(1e-12)
 
 
@@ -123,28 +125,3 @@ def _across_antimeridian(edges: Array, owners: Array, near: float, turn: float) 
     around = np.abs(np.abs(xs[:, 1] - xs[:, 0]) - 0.95 * turn) < 0.05 * turn - 1e-9  # all but a whole turn
     edges[around, :, 0] = unwrap(xs[around], near, turn)
     return edges[~seam], owners[~seam]
-
-
-def _cut(edges: Array, counts: Array) -> tuple[Array, Array, Array]:
-    """Cut each edge into equal pieces: their vertices, each piece's first vertex, and its edge.
-
-    A vertex that two pieces share is listed once, which halves the work of projecting them.
-    """
-    parents = np.repeat(np.arange(len(edges)), counts)
-    return *_vertices(edges, counts, len(parents)), parents
-
-
-@kernel
-def _vertices(edges: Array, counts: Array, pieces: int) -> tuple[Array, Array]:
-    xy, first = np.empty((pieces + len(edges), 2)), np.empty(pieces, np.int64)
-    at = piece = 0
-    for i in range(len(edges)):
-        if at == 0 or xy[at - 1, 0] != edges[i, 0, 0] or xy[at - 1, 1] != edges[i, 0, 1]:
-            xy[at, 0], xy[at, 1] = edges[i, 0, 0], edges[i, 0, 1]
-            at += 1
-        for left in range(counts[i] - 1, -1, -1):
-            for axis in range(2):
-                xy[at, axis] = edges[i, 1, axis] - left / counts[i] * (edges[i, 1, axis] - edges[i, 0, axis])
-            first[piece] = at - 1
-            at, piece = at + 1, piece + 1
-    return xy[:at], first
