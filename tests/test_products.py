@@ -49,7 +49,8 @@ def test_a_folder_stands_for_the_users_files_and_not_for_earlier_outputs(tmp_pat
     result.write(folder)
     sar2map.extract(folder / "scene.tif", folder / "edges.gpkg")
     sar2map.apply(result, folder / "scene.tif", folder / "sigma0_vv.tif")
-    sar2map.apply(result, folder / "map.gpkg", folder / "moved.gpkg")
+    for kind in ("gpkg", "shp", "geojson", "fgb", "parquet"):
+        assert open_maps(sar2map.apply(result, folder / "map.gpkg", folder / f"moved.{kind}")).layers
     for given in (folder, shutil.make_archive(tmp_path.with_name(f"{tmp_path.name}-copy"), "zip", folder)):
         assert [layer.layer for layer in open_maps(given).layers] == ["fields"]
         with open_scene(given) as scene:

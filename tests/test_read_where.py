@@ -22,6 +22,9 @@ TABLE = geopandas.GeoDataFrame(
         "cell": pandas.array([BIG, BIG + 1, None, 0, 0, 0], "Int64"),
         "code": ["5", "05", "7", "7", None, "10"],
         "a b": [0.5, 1.5, 2.5, None, 4.5, 5.5],
+        "seen": pandas.date_range("2020-01-01", periods=6, freq="12h").astype("datetime64[ms]"),
+        "wet": [True, False] * 3,
+        "minx": [7, 8, 9] * 2,  # as in a GeoPackage's index
         "day": [date(2020, 1, k + 1) for k in range(6)],
     },
     geometry=[shapely.LineString([(k, 0), (k, 1)]) for k in range(6)],
@@ -65,9 +68,12 @@ def test_each_condition_means_one_thing(stored, kind, small_bytes, monkeypatch):
         f"cell = {BIG}": [0],
         '"a b" BETWEEN 1 AND 3': [1, 2],
         "day = '2020-01-02' OR day >= '2020-01-06'": [1, 5],
+        "wet AND minx > 7": [2, 4],
+        "upper(kind) = 'FORêT' OR lower(kind) = 'rail'": [2, 5],
         "fid >= 0": [0, 1, 2, 3, 4, 5],
     }.items():
         assert selected(stored[kind], where) == rows, where
+    assert kind == "shp" or selected(stored[kind], "seen IN ('2020-01-01T12:00:00', '2020-01-02')") == [1, 2]
 
 
 @pytest.mark.parametrize("kind", FORMATS)

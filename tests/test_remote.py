@@ -18,7 +18,7 @@ import sar2map
 from sar2map.data import simulate
 from sar2map.pipeline.credentials import public
 from sar2map.pipeline.export.folder import OUTPUTS
-from sar2map.pipeline.read.maps import open_maps
+from sar2map.pipeline.read.maps import Maps, open_maps
 from sar2map.pipeline.read.scene import open_scene
 from sar2map.workflows.batch_task import SceneTask
 from sar2map.workflows.cli import main
@@ -38,7 +38,7 @@ def site(tmp_path_factory):
     fields.to_crs(4326).to_file(folder / "map.geojson", WRITE_NAME="NO")
     (folder / "parts").mkdir()
     fields.to_file(folder / "parts/map.shp")
-    for name, member in (("map", "parts"), ("one", "map.geojson"), ("scene", "scene.tif")):
+    for name, member in (("map", "parts"), ("one", "map.geojson"), ("table", "map.parquet"), ("scene", "scene.tif")):
         shutil.make_archive(folder / name, "zip", folder, member)
     (folder / "cut.tif").write_bytes(scene.read_bytes()[:200_000])
     command = [sys.executable, Path(__file__).with_name("file_server.py"), SECRET]
@@ -56,9 +56,9 @@ def leaks(folder):
 
 
 @pytest.mark.parametrize("prefix", ["", "/vsicurl/"])
-@pytest.mark.parametrize("name", ["map.parquet", "map.zip", "one.zip", "map.geojson", "whole/map.zip"])
+@pytest.mark.parametrize("name", ["map.parquet", "map.zip", "one.zip", "table.zip", "map.geojson", "whole/map.zip"])
 def test_a_remote_map_is_read(site, name, prefix):
-    (source,) = open_maps(f"{prefix}{site}/{name}{SIGNED}").sources
+    (source,) = Maps.from_json(open_maps(f"{prefix}{site}/{name}{SIGNED}").to_json()).sources
     assert source.count == (SCENE.map.kind == "field").sum() == len(source.frame())
     assert SECRET not in source.name + str(source)
 

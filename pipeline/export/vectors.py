@@ -19,7 +19,7 @@ from pyogrio.errors import DataLayerError, DataSourceError
 from pyproj import CRS
 
 from sar2map.pipeline.errors import InputError
-from sar2map.pipeline.read.catalogue import OWN_TAG
+from sar2map.pipeline.read.catalogue import OWN_MARKS, OWN_TAG
 from sar2map.pipeline.read.files import quietly, root_cause
 from sar2map.pipeline.read.layers import as_arrow
 from sar2map.solvers.compute import Array
@@ -54,11 +54,12 @@ def write_frame(
 ) -> None:
     """Add a user's features, whatever their attributes, to a file whose suffix names its format.
 
-    The column `fid` holds their ids. It is an attribute in a format that stores none. A GeoPackage is marked as an
-    output, which no folder of maps takes in, unless the layer has `metadata` of its own.
+    The column `fid` holds their ids. It is an attribute in a format that stores none. The file is marked as an
+    output, which no folder of maps takes in, unless it is a GeoPackage and the layer has `metadata` of its own.
     """
     kind, frame = path.suffix.lower(), frame.copy(deep=False)
     if kind.endswith("parquet"):
+        frame.attrs = frame.attrs | {OWN_TAG: "output"}
         frame.to_parquet(path, index=False)
         return
     # GDAL would take a field called OGC_FID for the ids, and drop it.
@@ -73,9 +74,9 @@ def write_frame(
             "GEOMETRY_NAME": geom,
             **({"layer_metadata": metadata} if metadata else {"dataset_metadata": {OWN_TAG: "output"}}),
         },
-        ".geojson": {"ID_FIELD": fid} if fid else {},
-        ".fgb": {"SPATIAL_INDEX": "NO"},  # which would reorder the features
-        ".shp": {},
+        ".geojson": {"DESCRIPTION": OWN_MARKS["DESCRIPTION"]} | ({"ID_FIELD": fid} if fid else {}),
+        ".fgb": {"DESCRIPTION": OWN_MARKS["DESCRIPTION"], "SPATIAL_INDEX": "NO"},  # an index would reorder them
+        ".shp": {"DBF_DATE_LAST_UPDATE": OWN_MARKS["DBF_DATE_LAST_UPDATE"]},
     }
     with _writing(path, name, len(frame)):
         pyogrio.write_dataframe(

@@ -8,13 +8,12 @@ import math
 import os
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
 
 import pyogrio
-from pyogrio.errors import DataLayerError, DataSourceError
 from pyproj import CRS
 from pyproj.exceptions import CRSError
 
@@ -24,18 +23,10 @@ from sar2map.pipeline.memory.held import hold, is_array
 from sar2map.pipeline.read import osm
 from sar2map.pipeline.read.condition import BadFilter
 from sar2map.pipeline.read.crs import full_turn, stated_crs
-from sar2map.pipeline.read.files import (
-    GDAL_NAME,
-    absolute_name,
-    check_name,
-    members,
-    quietly,
-    read_bytes,
-    short_name,
-    suffix,
-)
-from sar2map.pipeline.read.layers import FileSource, FrameSource, Source, public_layer, unreadable
+from sar2map.pipeline.read.files import GDAL_NAME, check_name, existing_name, members, read_bytes, short_name, suffix
+from sar2map.pipeline.read.layers import FileSource, FrameSource, Source, public_layer, reading
 from sar2map.pipeline.read.products import find_raster
+from sar2map.pipeline.read.raster import is_vector
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +36,8 @@ MOST_FEATURES = 200_000_000  # in one layer: more than any country's parcels
 PARQUET = (".parquet", ".geoparquet")
 MAP_SUFFIXES = (".shp", ".gpkg", ".geojson", ".fgb", ".kml", ".gml", ".tab", *PARQUET)  # sought in a folder or a zip
 SCENE_LAYERS = {"unmatched_lines", "corner_graph"}  # only the GeoPackages of `register` and `extract` have these
-OWN_TAG = "SAR2MAP"  # marks those of `apply`
+OWN_TAG = "SAR2MAP"  # marks other GeoPackages and GeoParquet, and these mark GeoJSON, FlatGeobuf and Shapefiles:
+OWN_MARKS = {"DESCRIPTION": "Written by sar2map", "DBF_DATE_LAST_UPDATE": "1978-06-27"}  # any edit renews the date
 FOREIGN = {  # how a file begins that is often taken for a map, what it is, and how to make one of it
     rb'(?s)^\W*\{(?!.*"features").*"(osm3s|elements)"\s*:|<osm [^>]*Overpass': "an Overpass answer: convert it with "
     "osmtogeojson, or export GeoJSON from Overpass Turbo",
@@ -112,13 +104,11 @@ def layers_of(given: Any, position: int = 0) -> list[tuple[str, Opener]]:
             f"A map must be a path, a GeoDataFrame with geometry or a DataArray, not a {type(given).__name__}: "
             "the scene comes first, then the map."
         )
-    file = absolute_name(given)
-    if not GDAL_NAME.match(file) and not os.path.lexists(file):
-        raise InputError(f"The map {file} does not exist: check the path.")
+    file = existing_name(given, "map")
     held = {} if suffix(file) in PARQUET else members(file)
     files = [each for label, each in held.items() if label.lower().endswith(MAP_SUFFIXES)]
     try:
-        layers = [layer for each in files if not _is_own(each) for layer in _layers(each, among_others=True)]
+        layers = [layer for each in files for layer in _layers(each, among_others=True)]
         if layers := layers if files else _layers(held.get("", file)):
             return layers
     except InputError:
@@ -144,49 +134,45 @@ def _reference(given: Any, file: str | None, name: str) -> list[tuple[str, Opene
     return [(name, partial(Reference, hold(given), file, name))]
 
 
-def _is_own(file: str) -> bool:
-    """Lines that came from a scene would match that scene wherever it lay."""
-    if suffix(file) != ".gpkg" or not (names := [name for name, _ in _layers(file)]):
-        return False
-    with quietly():
-        info = pyogrio.read_info(file, layer=names[0])
-    is_summary = names == ["footprints"] and "ce90_m" in info["fields"]
-    if is_own := bool(SCENE_LAYERS & set(names) or is_summary or OWN_TAG in (info["dataset_metadata"] or ())):
-        log.info("Leaving out %s, which sar2map wrote", public(file))
-    return is_own
-
-
 def _layers(file: str, among_others: bool = False) -> list[tuple[str, Opener]]:
-    check_name(file, vectors=not GDAL_NAME.match(file) and suffix(file) not in PARQUET)
-    try:
-        with quietly():
-            if suffix(file) in PARQUET:
-                frame, name = _read_parquet(file, among_others), Path(public(file)).stem
-                return [] if frame is None else [(name, partial(FrameSource, frame, file, name))]
-            names = [name for name, geometry in pyogrio.list_layers(file) if geometry]
-    except (OSError, ValueError, BadZipFile, DataLayerError, DataSourceError) as error:
-        raise unreadable(file, error) from None
+    """Among others, none of a plain table, or of our own output: a scene's lines would match it wherever it lay."""
+    is_parquet = suffix(file) in PARQUET or (file.endswith("}") and not (is_vector(file) or _is_raster(file)))
+    check_name(file, vectors=not (GDAL_NAME.match(file) or is_parquet))
+    with reading(file):
+        if is_parquet:
+            frame, name = _read_parquet(file, among_others), Path(public(file)).stem
+            return [] if frame is None else [(name, partial(FrameSource, frame, file, name))]
+        names = [name for name, geometry in pyogrio.list_layers(file) if geometry]
+        if among_others and names and _is_own(names, pyogrio.read_info(file, layer=names[0])):
+            log.info("Leaving out %s, which sar2map wrote", public(file))
+            return []
     own: list[tuple[str, Opener]] = [(public_layer(file, name), partial(FileSource, file, name)) for name in names]
     return own + osm.seen_layers(file, names)
 
 
+def _is_own(names: list[str], info: dict[str, Any]) -> bool:
+    tags = (info["dataset_metadata"] or {}) | (info["layer_metadata"] or {})
+    is_summary = names == ["footprints"] and "ce90_m" in info["fields"]
+    return bool(SCENE_LAYERS & set(names) or is_summary or OWN_TAG in tags or OWN_MARKS.items() & tags.items())
+
+
 def _read_parquet(file: str, among_others: bool) -> Any:
-    """With its types and its nulls as stored, and with any index as columns. None for a plain table among maps."""
+    """With its types and its nulls as stored, and with any index as columns."""
     import geopandas
     import pandas
     from pyarrow import parquet
 
     source = io.BytesIO(read_bytes(file)) if re.match(r"/vsi|https?:", file) else file
-    if among_others and not Path(file).is_dir() and b"geo" not in (parquet.read_metadata(source).metadata or ()):
+    tags = parquet.read_metadata(source).metadata or {} if among_others and not Path(file).is_dir() else {b"geo": b""}
+    if b"geo" not in tags or OWN_TAG.encode() in tags.get(b"PANDAS_ATTRS", b""):
         return None
     return geopandas.read_parquet(source, to_pandas_kwargs={"types_mapper": pandas.ArrowDtype, "ignore_metadata": True})
 
 
 def _name_other(file: str) -> None:
     """Raise if a file that gave no lines is something else that can be named."""
-    if os.path.isfile(file) and os.access(file, os.R_OK):  # noqa: PTH113 (never raises)
-        with Path(file).open("rb") as stream:
-            head = stream.read(4096)
+    with suppress(OSError, ValueError), Path(file).open("rb") as stream:
+        head = stream.read(4096)
         for start, advice in FOREIGN.items():
             if re.search(start, head):
                 raise InputError(f"The map {file} is {advice}.") from None

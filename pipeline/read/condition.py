@@ -27,9 +27,10 @@ class Condition:
     def __init__(self, where: str, fields: Iterable[str], layer: str) -> None:
         fields = list(fields)
         # SQLite takes a name in double quotes for a text if there is no such field, but not one in backticks.
-        self._sql = TOKEN.sub(lambda t: t[1] or ("LIKE" if t[2] is None else _quoted(t[2].replace('""', '"'))), where)
-        named = [name for name in fields if _quoted(name)[1:-1].lower() in self._sql.lower()]
-        self.fields = list({name.lower(): name for name in sorted(named, key=self._sql.__contains__)}.values())
+        sql = TOKEN.sub(lambda t: t[1] or ("LIKE" if t[2] is None else _quoted(t[2].replace('""', '"'))), where)
+        self.sql = f"({sql}\n)"  # it may end in a comment
+        named = [name for name in fields if _quoted(name)[1:-1].lower() in self.sql.lower()]
+        self.fields = list({name.lower(): name for name in sorted(named, key=self.sql.__contains__)}.values())
         self._where, self._layer, self._all = where, layer, ", ".join(fields) or "it has none"
         self.holds(pa.table({name: pa.nulls(0) for name in self.fields}), np.empty(0, int))
 
@@ -43,10 +44,11 @@ class Condition:
             with closing(sqlite3.connect(":memory:")) as database:
                 database.execute(f"CREATE TABLE t ({', '.join(map('{} {}'.format, map(_quoted, columns), kinds))})")
                 database.executemany(f"INSERT INTO t VALUES ({', '.join('?' * len(kinds))})", zip(*values, strict=True))
-                rows = database.execute(f"SELECT _rowid_ - 1 FROM t WHERE {self._sql}").fetchall()
+                rows = database.execute(f"SELECT _rowid_ - 1 FROM t WHERE {self.sql}").fetchall()
         except (sqlite3.Error, UnicodeError) as error:
+            cause = str(error).replace("\n)", "")
             raise BadFilter(
-                f'--where "{self._where}" does not fit {self._layer} ({error}): write an SQL condition such as '
+                f'--where "{self._where}" does not fit {self._layer} ({cause}): write an SQL condition such as '
                 f"\"kind = 'road'\", with texts in single quotes, on its fields ({self._all})."
             ) from error
         return np.isin(np.arange(len(ids)), rows)

@@ -18,7 +18,7 @@ from sar2map.pipeline.errors import InputError
 
 GDAL_NAME = re.compile(r"/vsi|[A-Za-z][A-Za-z0-9_+]+:")  # a virtual file, a URL or a subdataset, not a plain path
 SUBDATASET = re.compile(r'(?i)(\w+(?=:")|hdf5|netcdf):"?((?<=").+(?=")|.+(?=:))"?:(.*)')  # driver, file and part
-ZIP_MEMBER = re.compile(r"(?i)/vsizip/\{?((?<=\{).+(?=\})|.+?\.zip)\}?/(.+)")
+ZIP_MEMBER = re.compile(r"(?i)/vsizip/\{?((?<=\{).+(?=\})|.+?\.zip)\}?(?:/(.+))?")
 SCHEMES = {"http": "/vsicurl/http://", "https": "/vsicurl/https://", "s3": "/vsis3/", "gs": "/vsigs/"}
 TIMEOUT_S = 60  # of silence from a server
 
@@ -77,7 +77,7 @@ def read_bytes(name: str) -> bytes:
     """The whole of a file, of a zip's member or of a web address, for what GDAL has no driver for."""
     if member := ZIP_MEMBER.fullmatch(name):
         with zipfile.ZipFile(member[1] if Path(member[1]).is_file() else io.BytesIO(read_bytes(member[1]))) as archive:
-            return archive.read(member[2])
+            return archive.read(member[2] or next(each for each in archive.filelist if not each.is_dir()))
     if re.match(r"https?://", address := re.sub(r"^/vsicurl(_streaming)?/", "", name)):
         with urlopen(address, timeout=TIMEOUT_S) as answer:
             return answer.read()

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
 from rasterio.windows import Window
 
+from sar2map.pipeline.nodes import mesh
 from sar2map.pipeline.read.files import SUBDATASET, read_bytes
 from sar2map.pipeline.read.raster import name_of, opened_if_raster
 from sar2map.solvers.compute import Array
@@ -19,12 +21,12 @@ SNAP_BAND = re.compile(r"(.*)\.data/[^/]*\.img")
 NAMES = (("longitude", "latitude"), ("lon", "lat"), ("Longitude", "Latitude"))
 
 
-def snap_header(name: str) -> ElementTree.Element | None:
-    """The .dim of the SNAP product that this raster is a band of."""
-    try:
-        return ElementTree.fromstring(read_bytes(f"{band[1]}.dim")) if (band := SNAP_BAND.fullmatch(name)) else None
-    except (OSError, KeyError, ElementTree.ParseError):
-        return None
+def snap_header(name: str) -> ElementTree.Element:
+    """The .dim of the SNAP product that this raster is a band of; empty if there is none."""
+    with suppress(OSError, KeyError, ElementTree.ParseError):
+        if band := SNAP_BAND.fullmatch(name):
+            return ElementTree.fromstring(read_bytes(f"{band[1]}.dim"))
+    return ElementTree.Element("Dimap_Document")
 
 
 def read_geolocation(dataset: Any) -> tuple[Array, Array, str] | None:
@@ -36,7 +38,7 @@ def read_geolocation(dataset: Any) -> tuple[Array, Array, str] | None:
             rows, columns = (np.unique(np.linspace(0, count - 1, SIDE).round().astype(int)) for count in xs.shape)
             xy = np.column_stack([_nodes(xs, grids[0][1], rows, columns), _nodes(ys, grids[1][1], rows, columns)])
         xy[(xy == 0).all(axis=1) | (xy[:, 0] == xy[:, 1]) & (np.abs(xy[:, 1]) > 90)] = np.nan  # an unflagged fill
-        return np.stack(np.meshgrid(columns, rows), axis=-1).reshape(-1, 2) * (step or 1) + np.array(first), xy, crs
+        return mesh(columns, rows).reshape(-1, 2) * (step or 1) + np.array(first), xy, crs
     return None
 
 
@@ -52,15 +54,10 @@ def _candidates(dataset: Any) -> Iterator[tuple[list[tuple[str, int]], list[floa
     if SUBDATASET.fullmatch(name) or SNAP_BAND.fullmatch(name):
         for pair in NAMES:
             yield [(re.sub(r"[^/:]+?(\.img)?$", rf"{each}\1", name), 1) for each in pair], [0.5, 0.5], None, "EPSG:4326"
-    header = snap_header(name)
-    for grid in [] if header is None else header.iterfind(".//Tie_Point_Grid_Info[TIE_POINT_GRID_NAME='latitude']"):
+    for grid in snap_header(name).iterfind(".//Tie_Point_Grid_Info[TIE_POINT_GRID_NAME='latitude']"):
         first, step = ([float(grid.findtext(f"{key}_{axis}") or "nan") for axis in "XY"] for key in ("OFFSET", "STEP"))
-        yield (
-            [(f"{name.rpartition('/')[0]}/tie_point_grids/{each}.img", 1) for each in NAMES[0]],
-            first,
-            step,
-            "EPSG:4326",
-        )
+        folder = f"{name.rpartition('/')[0]}/tie_point_grids"
+        yield [(f"{folder}/{each}.img", 1) for each in NAMES[0]], first, step, "EPSG:4326"
 
 
 def _nodes(grid: Any, band: int, rows: Array, columns: Array) -> Array:

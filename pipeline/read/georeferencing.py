@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from affine import Affine
 from pyproj import CRS, Geod
+from rasterio.transform import RPCTransformer
 
 from sar2map.pipeline.errors import InputError
 from sar2map.pipeline.read import spline
@@ -126,8 +127,6 @@ def read_georeferencing(dataset: Any) -> tuple[Georeferencing | None, str]:
 
 def _from_rpcs(rpcs: Any, size: tuple[int, int]) -> Georeferencing:
     """At the RPCs' own mean height. GDAL allows for their counting from pixel centres."""
-    from rasterio.transform import RPCTransformer
-
     shares = np.linspace(-0.1, 1.1, RPC_GRID)  # past the rim, where a spline is least exact
     pixels = np.stack(np.meshgrid(shares, shares), axis=-1).reshape(-1, 2) * size
     with RPCTransformer(rpcs, RPC_PIXEL_ERROR_THRESHOLD=1e-4, RPC_MAX_ITERATIONS=50) as transformer:

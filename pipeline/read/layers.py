@@ -14,6 +14,7 @@ from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 import pyarrow as pa
@@ -131,7 +132,9 @@ class FileSource(Source):
         if not self._indexed:
             ids, bounds = self._index_of(within)
             return self._read(fids=ids[touching(bounds, within)])
-        return self._read(fids=self._selected(within)) if self.where else self._read(bbox=self._bbox(within))
+        if self._condition and not self._native_sql:
+            return self._read(fids=self._selected(within))
+        return self._read(bbox=self._bbox(within), where=self._native_sql)
 
     def first(self, count: int | None) -> Paths:
         if self._whole:
@@ -166,6 +169,14 @@ class FileSource(Source):
     @cached_property
     def _info(self) -> dict[str, Any]:
         return self._call(pyogrio.read_info, force_total_bounds=True)
+
+    @cached_property
+    def _native_sql(self) -> str | None:
+        """A GeoPackage takes the condition as it is, unless that has the ids or a time, which it spells its own way."""
+        if not self._condition or self._info["driver"] != "GPKG":
+            return None
+        sql, times = self._condition.sql, self._info["fields"][np.equal(self._info["ogr_types"], "OFTDateTime")]
+        return None if any(name.lower() in sql.lower() for name in ("fid", *times)) else sql
 
     def _bbox(self, within: Bounds) -> Bounds | None:
         return None if _encloses(within, self.bounds) else within
@@ -203,20 +214,12 @@ class FileSource(Source):
         if info.get("driver") == "ESRI Shapefile" and info["encoding"] != "UTF-8":
             selection["encoding"] = info["encoding"]
         selection |= {"return_fids": True, "use_pyarrow": True}
-        with self._faults(), pyogrio.open_arrow(self.file, layer=self._layer, **selection) as opened:
+        with reading(self.file), pyogrio.open_arrow(self.file, layer=self._layer, **selection) as opened:
             yield opened
 
     def _call(self, reader: Any, **options: Any) -> Any:
-        with self._faults():
+        with reading(self.file):
             return reader(self.file, layer=self._layer, **options)
-
-    @contextmanager
-    def _faults(self) -> Iterator[None]:
-        try:
-            with quietly():
-                yield
-        except (ValueError, OSError, DataLayerError, DataSourceError) as error:
-            raise unreadable(str(self.file), error) from None
 
 
 class FrameSource(Source):
@@ -266,8 +269,14 @@ def public_layer(file: str, name: str) -> str:
     return Path(public(file)).stem if name in file and name not in public(file) else name
 
 
-def unreadable(file: str, error: Exception) -> InputError:
-    return InputError(f"The map {file} cannot be read ({root_cause(error)}): check that it is a complete vector file.")
+@contextmanager
+def reading(file: str | None) -> Iterator[None]:
+    try:
+        with quietly():
+            yield
+    except (ValueError, OSError, BadZipFile, DataLayerError, DataSourceError) as error:
+        cause = root_cause(error)
+        raise InputError(f"The map {file} cannot be read ({cause}): check that it is a complete vector file.") from None
 
 
 def _check_length(shapefile: Path) -> None:
@@ -288,7 +297,6 @@ def _encloses(outer: Bounds, inner: Bounds) -> bool:
 
 
 def _grown(one: Bounds, other: Bounds, margin: float) -> Bounds:
-    left, bottom = min(one[0], other[0]), min(one[1], other[1])
-    right, top = max(one[2], other[2]), max(one[3], other[3])
+    left, bottom, right, top = _enclosing(np.transpose([one, other]))
     across, along = margin * (right - left), margin * (top - bottom)
     return left - across, bottom - along, right + across, top + along

@@ -83,24 +83,17 @@ class Maps:
     def lines(self, georeferencing: Georeferencing, box: Box, tolerance_px: float = 0.4) -> MapLines:
         """The map within a box, with each shared border once, simplified to the tolerance."""
         scale_px = max(tolerance_px, FINEST_PX)
-        edges, paths, features, areal = (
-            [np.empty((0, 2, 2))],
-            [np.empty(0, int)],
-            [np.empty((0, 2), int)],
-            [np.empty(0, bool)],
-        )
+        reads, count = [(np.empty((0, 2, 2)), np.empty(0, int), np.empty((0, 2), int), np.empty(0, bool))], 0
         for k, viewport in enumerate(self._viewports(georeferencing, box)):
-            for found, its_edges, its_paths in viewport.edges(PIECE * scale_px, tolerance_px):
-                edges.append(its_edges)
-                paths.append(its_paths + sum(map(len, areal)))
-                features.append(np.column_stack([np.full(len(found.ids), k), found.ids]))
-                areal.append(found.areal)
-        inside, clipped = linework.clip(np.concatenate(edges), box)
+            for found, edges, paths in viewport.edges(PIECE * scale_px, tolerance_px):
+                reads.append((edges, paths + count, np.insert(found.ids[:, None], 0, k, axis=1), found.areal))
+                count += len(found.ids)
+        edges, paths, features, areal = map(np.concatenate, zip(*reads, strict=True))
+        inside, clipped = linework.clip(edges, box)
         single, dissolved = linework.dissolve(inside, SAME_LINE * scale_px)
-        owners = np.concatenate(paths)[clipped[dissolved]]
+        owners = paths[clipped[dissolved]]
         segments, simplified = linework.simplify(single, owners, tolerance_px)
-        owners = owners[simplified]
-        return MapLines(segments, np.concatenate(features)[owners], np.concatenate(areal)[owners])
+        return MapLines(segments, features[owners[simplified]], areal[owners[simplified]])
 
     def density(self, georeferencing: Georeferencing, box: Box, cell_px: float) -> Array:
         """Roughly the length of line, in pixels, in each cell (row, column) of a grid from the box's top-left corner.
@@ -146,7 +139,7 @@ class Maps:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Maps:
         """Reopen the same layers, in the same order."""
-        sources = []
+        sources, systems = [], []
         for layer in stored["layers"]:
             if layer["file"] is None:
                 raise InputError("The map was a GeoDataFrame or an array, which no result stores: give the map again.")
@@ -154,11 +147,8 @@ class Maps:
             if layer["layer"] not in openers:
                 raise InputError(f"{layer['file']} no longer has the layer {layer['layer']}: give the map again.")
             sources.append(openers[layer["layer"]](layer["where"]))
-        return cls(
-            sources,
-            [source_crs(s, layer["crs"]) for s, layer in zip(sources, stored["layers"], strict=True)],
-            again=True,
-        )
+            systems.append(source_crs(sources[-1], layer["crs"]))
+        return cls(sources, systems, again=True)
 
     def _viewports(self, georeferencing: Georeferencing, box: Box) -> list[Viewport]:
         """Each layer keeps to the operation chosen for the first box, so that all windows of a scene agree."""

@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyogrio
-from pyogrio.errors import DataLayerError, DataSourceError
 
-from sar2map.pipeline.read.files import quietly, suffix
-from sar2map.pipeline.read.layers import FrameSource, Source, unreadable
+from sar2map.pipeline.read.files import suffix
+from sar2map.pipeline.read.layers import FrameSource, Source, reading
 from sar2map.pipeline.read.scene import Scene
 
 GRADES = {"5m": 5.0, "15m": 15.0, "40m": 40.0, "coarse": math.inf}  # the largest pixel of each choice of features
@@ -80,11 +79,8 @@ def read_seen(file: str, layer: str, grade: str) -> Any:
         if kind.layer == layer
     ]
     where = f"({' OR '.join(tests) or '0 = 1'}) AND (tunnel IS NULL OR tunnel = 'no')"
-    try:
-        with quietly():  # not through Arrow, which passes a truncated file for whole
-            return pyogrio.read_dataframe(file, LAYERS[layer], where=where, on_invalid="fix", CONFIG_FILE=str(SETTINGS))
-    except (OSError, DataLayerError, DataSourceError) as error:
-        raise unreadable(file, error) from None
+    with reading(file):  # not through Arrow, which passes a truncated file for whole
+        return pyogrio.read_dataframe(file, LAYERS[layer], where=where, on_invalid="fix", CONFIG_FILE=str(SETTINGS))
 
 
 def seen_layers(file: str, names: list[str]) -> list[tuple[str, Callable[[str | None], Source]]]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 import re
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from rasterio.windows import Window
 from sar2map.pipeline.credentials import public
 from sar2map.pipeline.errors import InputError
 from sar2map.pipeline.read.bands import ANCILLARY, POLARISATION
-from sar2map.pipeline.read.files import GDAL_NAME, SUBDATASET, absolute_name, members, suffix
+from sar2map.pipeline.read.files import SUBDATASET, absolute_name, existing_name, members, suffix
 from sar2map.pipeline.read.geolocation import snap_header
 from sar2map.pipeline.read.raster import open_raster, opened_if_raster
 
@@ -32,10 +31,7 @@ MOST_TRIED = 8  # rasters of one product that are looked into when their names d
 
 def find_raster(source: object, part: str | None = None) -> tuple[str, bool]:
     """The name of the raster to read, and whether `part` chose it among several."""
-    name = absolute_name(source)
-    if not GDAL_NAME.match(name) and not os.path.lexists(name):
-        raise InputError(f"The scene {name} does not exist: check the path.")
-    name, was_chosen = _within(name, part)
+    name, was_chosen = _within(existing_name(source, "scene"), part)
     with open_raster(name) as dataset:
         _check_bursts(name, dataset.driver == "SAFE" and dataset.tags().get("SWATH", ""), dataset.crs)
         if not dataset.count:
@@ -79,13 +75,8 @@ def _is_original(name: str, if_unreadable: bool = False) -> bool:
 
 def _check_bursts(name: str, swath: object, crs: object) -> None:
     """The bursts of a Sentinel-1 IW or EW SLC overlap, so the ground repeats at each seam."""
-    header = None if crs else snap_header(name)
-    lists = [] if header is None else header.iterfind(".//MDElem[@name='burstList']")
-    if (
-        BURSTS_FILE.search(public(name))
-        or re.match(r"[IE]W\d", str(swath))
-        or any(len(e.findall("MDElem")) > 1 for e in lists)
-    ):
+    second_burst = None if crs else snap_header(name).find(".//MDElem[@name='burstList']/MDElem[2]")
+    if BURSTS_FILE.search(public(name)) or re.match(r"[IE]W\d", str(swath)) or second_burst is not None:
         raise InputError(
             f"{name} is a Sentinel-1 SLC in overlapping bursts, which no smooth correction can place: choose a "
             "subswath and deburst it, as with SNAP's TOPSAR-Split and TOPSAR-Deburst, or give the GRD product."

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -34,7 +34,7 @@ class Raster:
             raise InputError(f"The dataset {source.name} is closed: pass it while it is open, or pass its path.")
         self.path = absolute_name(source.name if given else source)
         self._idle: list[Any] = [source] if given else []
-        self._owned: list[Any] = []
+        self._owned = ExitStack()
         self._turns = threading.Semaphore(1 if given else 64)  # a caller's dataset may have no name that reopens it
         self._name = self.path if given else _joined_halves(self.path) or self.path
 
@@ -44,7 +44,7 @@ class Raster:
             try:
                 dataset = self._idle.pop()
             except IndexError:
-                self._owned.append(dataset := open_raster(self._name))
+                self._owned.callback((dataset := open_raster(self._name)).close)
             try:
                 yield dataset
             except RasterioError as error:
@@ -55,17 +55,14 @@ class Raster:
     def close(self) -> None:
         """A later read opens the file again."""
         self._idle = []
-        while self._owned:
-            self._owned.pop().close()
+        self._owned.close()
 
 
 def band_sources(dataset: Any) -> list[tuple[str, int]]:
     """GDAL's name for the raster that stores each band, and the band's number there."""
     if dataset.name.startswith("<"):
-        return [
-            (each.text or "", 1)
-            for each in ElementTree.fromstring(dataset.name).iterfind("VRTRasterBand/*/SourceFilename")
-        ]
+        sources = ElementTree.fromstring(dataset.name).iterfind("VRTRasterBand/*/SourceFilename")
+        return [(each.text or "", 1) for each in sources]
     name = dataset.files[0] if re.match(r"[\w+]+://", dataset.name) else dataset.name  # zip:// is rasterio's own
     return [(name, band) for band in dataset.indexes]
 
@@ -84,7 +81,7 @@ def open_raster(name: object, if_vector: str = "give the scene first, then the m
         with quietly():
             dataset = rasterio.open(name)
     except RasterioError as error:
-        if _is_vector(name):
+        if is_vector(name):
             raise InputError(f"{name} is a vector map, not a raster: {if_vector}.") from None
         raise InputError(f"{name} cannot be read ({root_cause(error)}): check that it is a complete raster.") from None
     if dataset.driver == "ENVI" and Path(name).is_file() and dataset.tags(ns="ENVI").get("file_compression") != "1":
@@ -115,9 +112,8 @@ def _joined_halves(name: str) -> str | None:
             if not (i and q and i.count == q.count == 1 and (i.shape, i.dtypes) == (q.shape, q.dtypes)):
                 continue
         root, other = map(_as_vrt, names)
-        ElementTree.SubElement(root, "VRTRasterBand", other.findall("VRTRasterBand")[0].attrib, band="2").extend(
-            other.findall("VRTRasterBand/*")
-        )
+        root.append(second := other.findall("VRTRasterBand")[0])
+        second.set("band", "2")
         with open_raster(text := ElementTree.tostring(root, encoding="unicode")) as both:
             values = sample_scene(both, Bands.of(both, [1, 2])).values
         if values.dtype.kind != "c" and are_iq(*values):
@@ -131,7 +127,7 @@ def _as_vrt(name: str) -> ElementTree.Element:
         return ElementTree.fromstring(memory.read())
 
 
-def _is_vector(name: str) -> bool:
+def is_vector(name: str) -> bool:
     import pyogrio
 
     try:
