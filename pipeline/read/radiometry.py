@@ -154,18 +154,26 @@ def _radar_bands(samples: Array, names: list[str]) -> list[int]:
     bands = [k for k, name in enumerate(names) if not ANCILLARY.search(name)] or list(range(len(names)))
     ranks = {band: _ranks(samples[band]) for band in bands}
     roughness = {band: _percentiles(np.abs(np.diff(ranks[band])), 50)[0] for band in bands}
-    brightness = {band: np.ma.masked_invalid(_blocks(ranks[band], 2 * CELL_PX).mean(axis=0)) for band in bands}
-    patterned = [band for band in bands if np.ptp(_percentiles(brightness[band].data, 10, 90)) > PATTERN]
+    brightness = {band: _blocks(ranks[band], 2 * CELL_PX).mean(axis=0) for band in bands}
+    patterned = [band for band in bands if np.ptp(_percentiles(brightness[band], 10, 90)) > PATTERN]
     if max((roughness[band] for band in patterned), default=0) > SPECKLE:
         bands = patterned
     first, *others = [band for band in bands if roughness[band] >= SMOOTH * max(roughness[k] for k in bands)]
-    return [first, *(band for band in others if np.ma.corrcoef(brightness[band], brightness[first])[0, 1] > ALIKE)]
+    return [first, *(band for band in others if _correlation(brightness[band], brightness[first]) > ALIKE)]
 
 
 def _ranks(sample: Array) -> Array:
     """Values as percentiles, which are the same in any units."""
     shares = np.linspace(0, 100, 21)
     return np.where(np.isfinite(sample), np.interp(sample, _percentiles(sample, *shares), shares), np.nan)
+
+
+def _correlation(first: Array, second: Array) -> float:
+    both = np.isfinite(first + second)
+    if not both.any():
+        return 0.0
+    a, b = first[both] - first[both].mean(), second[both] - second[both].mean()
+    return float(a @ b / (math.sqrt((a @ a) * (b @ b)) or 1.0))
 
 
 def _blocks(sample: Array, side: int) -> Array:
