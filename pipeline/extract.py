@@ -64,7 +64,7 @@ def extract_view(scene: Scene, box: Box, looks: int = 1, scale: Scale | None = N
         scale = scale._replace(looks=scale.looks * looks)
         image = scene.read(box, scale.looks) if scale.looks > looks else image
     response, valid = respond(image, scale.sigma_px)
-    lines = _find_lines(response, scale.sigma_px) if traced else Lines.plain(np.empty((0, 2, 2)))
+    lines = find_lines(response, scale.sigma_px) if traced else Lines.plain(np.empty((0, 2, 2)))
     return View(box, scale.looks, response, valid, lines._replace(segments=lines.segments * scale.looks + box[:2]))
 
 
@@ -99,7 +99,7 @@ def _sample(image: Array) -> Array:
     return strip.reshape(-1, side)
 
 
-def _find_lines(response: Array, sigma_px: float) -> Lines:
+def find_lines(response: Array, sigma_px: float) -> Lines:
     traced = parallel_map(
         lambda kind: trace_segments(response[kind], FLOORS[kind], FAINT_MASS * FLOORS[kind]), range(3)
     )

@@ -16,12 +16,14 @@ if TYPE_CHECKING:
     from sar2map.workflows.match import match_segments
     from sar2map.workflows.register import register
     from sar2map.workflows.result import Result, load
+    from sar2map.workflows.stack import Stack, stack
 
 __all__ = [
     "InputError",
     "OutputError",
     "Result",
     "Sar2MapError",
+    "Stack",
     "apply",
     "batch",
     "download",
@@ -30,6 +32,7 @@ __all__ = [
     "load",
     "match_segments",
     "register",
+    "stack",
 ]
 
 _HOMES = {
@@ -37,6 +40,7 @@ _HOMES = {
     "OutputError": "pipeline.errors",
     "Result": "workflows.result",
     "Sar2MapError": "pipeline.errors",
+    "Stack": "workflows.stack",
     "apply": "workflows.apply",
     "batch": "workflows.batch",
     "download": "workflows.download",
@@ -45,6 +49,7 @@ _HOMES = {
     "load": "workflows.result",
     "match_segments": "workflows.match",
     "register": "workflows.register",
+    "stack": "workflows.stack",
 }
 
 

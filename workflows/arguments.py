@@ -128,17 +128,26 @@ def _evaluate(parser: Parser) -> None:
 
 
 def _batch(parser: Parser) -> None:
+    _many(parser, "a summary", "one for each core")
+    _outputs(parser)
+
+
+def _stack(parser: Parser) -> None:
+    _many(parser, "stack.vrt, boundaries.gpkg and a summary", "threads of this one")
+    _outputs(parser, "raster,mask,error")
+
+
+def _many(parser: Parser, beside: str, workers: str) -> None:
     add = parser.add_argument
     add("scenes", metavar="SCENE", nargs="+")
     add("--map", dest="maps", metavar="MAP", action="append", default=[], help="for all the scenes (repeatable)")
-    add("-o", "--output", metavar="DIR", required=True, help="gets a folder for each scene, and a summary")
+    add("-o", "--output", metavar="DIR", required=True, help=f"gets a folder for each scene, and {beside}")
     cluster = parser.add_mutually_exclusive_group().add_argument
-    cluster("--workers", metavar="N", type=_count, help="local processes (default: one for each core)")
+    cluster("--workers", metavar="N", type=_count, help=f"local processes (default: {workers})")
     cluster("--scheduler", metavar="ADDRESS", help="run on this Dask cluster, whose workers must see the same files")
     _solver(parser)
     _registration(parser)
     _terrain(parser)
-    _outputs(parser)
 
 
 def _solver(parser: Parser) -> None:
@@ -179,9 +188,9 @@ def _map(parser: Parser) -> None:
     add("--map-crs", metavar="CRS", help="for a map whose CRS is missing or wrong, such as EPSG:2154")
 
 
-def _outputs(parser: Parser) -> None:
+def _outputs(parser: Parser, default: str = "all but stac") -> None:
     group = parser.add_argument_group("output")
-    names = f"which to write beside result.json, from {','.join(OUTPUTS)} (default: all but stac)"
+    names = f"which to write beside result.json, from {','.join(OUTPUTS)} (default: {default})"
     group.add_argument("--outputs", metavar="NAMES", help=names)
     _grid(group)
 
@@ -220,4 +229,5 @@ COMMANDS: dict[str, tuple[str, Callable[[Parser], None]]] = {
     "apply": ("Carry a result over to another band, a mask or vectors.", _apply),
     "evaluate": ("Measure how matching stands up to corruption.", _evaluate),
     "batch": ("Register many scenes, on Dask.", _batch),
+    "stack": ("Register a time series as one, and find the borders that have changed.", _stack),
 }

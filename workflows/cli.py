@@ -117,8 +117,24 @@ def _batch(scenes: list[str], maps: list[str], output: str, **options: Any) -> i
 
     with silence_logging_cmgr(logging.CRITICAL):  # Dask logs tracebacks for faults that the batch reports in words
         statuses = sar2map.batch(scenes, maps, output, **options).status.tolist()
-    counts = ", ".join(f"{statuses.count(status)} {status}" for status in ("registered", "refused", "failed"))
-    _say(f"{counts}.", ("Summary", Path(output, SUMMARY)), ("Footprints", Path(output, FOOTPRINTS)))
+    return _tally(statuses, ("Summary", Path(output, SUMMARY)), ("Footprints", Path(output, FOOTPRINTS)))
+
+
+def _stack(scenes: list[str], maps: list[str], output: str, **options: Any) -> int:
+    from distributed.utils import silence_logging_cmgr
+
+    with silence_logging_cmgr(logging.CRITICAL):
+        stack = sar2map.stack(scenes, maps, folder=output, **options)
+    borders = stack.boundaries.groupby("status").length_m.sum().items() if stack.order else ()
+    lengths = ", ".join(f"{length_m / 1000:,.1f} km {status}" for status, length_m in borders)
+    files = ((name.capitalize(), path) for name, path in stack.paths.items())
+    return _tally(stack.statuses, *([("Borders", lengths)] if lengths else []), *files)
+
+
+def _tally(statuses: list[str], *facts: tuple[str, object]) -> int:
+    _say(
+        ", ".join(f"{statuses.count(status)} {status}" for status in ("registered", "refused", "failed")) + ".", *facts
+    )
     return EXIT_BAD_INPUT if "failed" in statuses else EXIT_REFUSED if "refused" in statuses else 0
 
 
@@ -162,6 +178,7 @@ COMMANDS: dict[str, Callable[..., int]] = {
     "apply": _apply,
     "evaluate": _evaluate,
     "batch": _batch,
+    "stack": _stack,
 }
 
 if __name__ == "__main__":

@@ -142,8 +142,8 @@ class Result:
         from sar2map.pipeline.export.pictures import Comparison
         from sar2map.workflows.report.plot import plot_overlay
 
-        with self._open_scene() as scene:
-            return plot_overlay(Comparison.of(self.registration, scene, self._maps()), self.reason is not None)
+        with self.open_scene() as scene:
+            return plot_overlay(Comparison.of(self.registration, scene, self.maps()), self.reason is not None)
 
     def to_xarray(
         self, crs: Any = None, resolution: float | None = None, like: Any = None, *, lazy: bool | None = None
@@ -157,7 +157,7 @@ class Result:
         from sar2map.pipeline.memory.labelled import placed_array
 
         self.placed()
-        with self._open_scene() as scene:
+        with self.open_scene() as scene:
             array = placed_array(scene, Placement.of(self.registration), GridChoice.of(crs, resolution, like))
         if lazy is None:
             lazy = array.nbytes > MOST_EAGER_BYTES or bool(self.held and self.held.was_lazy)
@@ -199,9 +199,9 @@ class Result:
         names = [name for name in names if not (self.held and OUTPUTS[name].endswith(".vrt"))]  # no file to point to
         log.info("Writing to %s", folder)
         with ExitStack() as stack:
-            scene = stack.enter_context(self._open_scene()) if names else None
+            scene = stack.enter_context(self.open_scene()) if names else None
             dataset = stack.enter_context(scene.raster.borrow()) if scene else None
-            maps = self._maps() if {"matches", "report"} & set(names) else None
+            maps = self.maps() if {"matches", "report"} & set(names) else None
             check_folder(folder, overwrite, [*self.input_files, like if isinstance(like, str | os.PathLike) else None])
             stage = stack.enter_context(staged_folder(folder, overwrite))
             beside = stack.enter_context(ThreadPoolExecutor(1))  # a frame's heights take as long as a small raster
@@ -256,7 +256,7 @@ class Result:
         """Open maps hold locks, so a copy in another process reopens them."""
         return Result, (self.registration, self.sources, None, self.held)
 
-    def _maps(self) -> Maps:
+    def maps(self) -> Maps:
         from sar2map.pipeline.read.maps import Maps
 
         if self.open_maps:
@@ -270,7 +270,7 @@ class Result:
         return maps
 
     @contextmanager
-    def _open_scene(self) -> Iterator[Scene]:
+    def open_scene(self) -> Iterator[Scene]:
         from sar2map.pipeline.read.scene import open_scene
 
         bands, units = (self.sources.detected["scene"][key] for key in ("bands", "units"))

@@ -41,7 +41,7 @@ def vrt_text(
         SubElement(root, "SRS").text = position.crs.to_wkt()
         SubElement(root, "GeoTransform").text = ", ".join(repr(float(term)) for term in position.affine.to_gdal())
     elif isinstance(position, RPC):
-        _add_tags(root, {key: str(text) for key, text in position.to_gdal().items()}, domain="RPC")
+        add_tags(root, {key: str(text) for key, text in position.to_gdal().items()}, domain="RPC")
     elif position:  # with a geotransform beside them, gdalwarp would ignore the points
         listed = SubElement(root, "GCPList", Projection=position.crs.to_wkt())
         table = np.column_stack([position.pixels, position.xy, heights_at(position.pixels, metadata)])
@@ -49,7 +49,7 @@ def vrt_text(
             SubElement(
                 listed, "GCP", dict(zip(("Id", "Pixel", "Line", "X", "Y", "Z"), map(repr, (number, *row)), strict=True))
             )
-    _add_tags(root, {**_domain_tags(metadata), **metadata.tags(), **tags})
+    add_tags(root, {**_domain_tags(metadata), **metadata.tags(), **tags})
     for band in pixels.indexes:
         _add_source(_add_band(root, pixels, metadata, band), *sources[band - 1])
     if has_mask_band(pixels):
@@ -89,7 +89,7 @@ def _add_band(root: Element, pixels: Any, metadata: Any, band: int) -> Element:
         for _, colour in sorted(metadata.colormap(band).items()):
             SubElement(table, "Entry", {f"c{i}": str(part) for i, part in enumerate(colour, 1)})
     tags = metadata.tags(band).items()
-    _add_tags(element, {key: text for key, text in tags if pixels is metadata or not key.startswith("STATISTICS_")})
+    add_tags(element, {key: text for key, text in tags if pixels is metadata or not key.startswith("STATISTICS_")})
     return element
 
 
@@ -99,7 +99,7 @@ def _add_source(band_element: Element, name: str, band: str) -> None:
     SubElement(source, "SourceBand").text = band
 
 
-def _add_tags(parent: Element, tags: dict[str, str], **attributes: str) -> None:
+def add_tags(parent: Element, tags: dict[str, str], **attributes: str) -> None:
     if tags:
         element = SubElement(parent, "Metadata", attributes)
         for key, text in tags.items():

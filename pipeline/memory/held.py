@@ -42,7 +42,8 @@ class Held(os.PathLike[str]):
     A lazy array is computed once: the stages read each window several times. `labels` is the array without its pixels.
     """
 
-    def __init__(self, given: Any) -> None:
+    def __init__(self, given: Any, beside_bytes: int = 0) -> None:
+        """`beside_bytes` are those of the arrays that are held with it."""
         array = _as_bands(given)
         rows, columns = array.dims[1:]
         empty = array.drop_vars([key for key, each in array.coords.items() if {rows, columns} & {*each.dims}])[
@@ -50,7 +51,7 @@ class Held(os.PathLike[str]):
         ]
         self.labels = empty.copy(data=np.empty(empty.shape)).compute()
         self.was_lazy = bool(array.chunks)
-        self._claim(array.nbytes)
+        self._claim(array.nbytes + beside_bytes)
         with quietly():
             target = rasterio.open(self.name, "w", "GTiff", *array.shape[::-1], **_profile(array), **position(array))
         with target:

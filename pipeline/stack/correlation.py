@@ -24,7 +24,7 @@ FULL = 0.25  # a cell is compared if both images have this share of it
 CHANNELS, DOUBLED = 2, 0.6  # and the weight of the second
 CLEAR = 5.5  # deviations: chance reaches this in fewer than one cell in a thousand
 SHARPEST = 0.45  # the curvature of the peak that sharp borders give; only speckle's is greater
-HIGHER = 2.5  # deviations by which noise seldom lifts one shift over another that is as good
+HIGHER, HIGHER_TIMES = 2.5, 1.5  # noise, and parallel borders, seldom lift a wrong shift so far over the right one
 MEDIAN_SQUARE = 0.455  # of a standard normal deviate
 POOLS = (1, 2, 4, 8)  # faint cells are taken together, in squares of so many each way
 
@@ -70,7 +70,8 @@ class Surfaces(NamedTuple):
         """How far each cell's peak is from these shifts, where it is clearly the higher."""
         scores = self.sums / np.sqrt(np.maximum(self.variances, 1e-9))[..., None, None]
         heights, tops, _ = _tops(scores.reshape(-1, *scores.shape[2:]))
-        is_clear = (heights > CLEAR) & (heights > self.scores_at(shifts).ravel() + HIGHER)
+        scores = self.scores_at(shifts).ravel()
+        is_clear = heights > np.maximum(np.maximum(scores + HIGHER, scores * HIGHER_TIMES), CLEAR)
         return (np.linalg.norm(tops - shifts, axis=1) * is_clear).reshape(self.variances.shape)
 
 
@@ -135,12 +136,16 @@ def best_shift(own: Array, other: Array) -> tuple[Array, float]:
 
 
 def surfaces(own: Array, other: Array) -> Surfaces:
-    """Both sets of features cover a whole number of cells, and REACH_PX more all round."""
+    """Both sets of features cover a whole number of cells, and REACH_PX more all round. They are altered."""
     side, inner = CELL_PX + 2 * REACH_PX, np.s_[..., REACH_PX:-REACH_PX, REACH_PX:-REACH_PX]
 
     def cells(values: Array, size: int = CELL_PX) -> Array:
         return sliding_window_view(values, (size, size), (-2, -1))[..., ::CELL_PX, ::CELL_PX, :, :]
 
+    # Where the crops have changed, the sign of a gradient is chance, and so that channel is turned down.
+    products = cells((own[0].real * other[0].real + own[0].imag * other[0].imag)[inner]).sum(axis=(2, 3))
+    for each in (own, other):
+        each[0] *= max(products.sum() / (np.abs(products).sum() + 1e-9), 0) ** 2
     # Where a shift would take a pixel off the other's data, the sums would favour the shifts that do not.
     mine, theirs = _energy(own), _energy(other)
     shared = ndimage.minimum_filter(theirs[::2, ::2] > 0, 3).repeat(2, axis=0).repeat(2, axis=1)[inner]

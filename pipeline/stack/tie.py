@@ -20,6 +20,7 @@ from sar2map.pipeline.nodes import Mapping
 from sar2map.pipeline.read.scene import Scene
 from sar2map.pipeline.stack.correlation import (
     CELL_PX,
+    CHANNELS,
     MEDIAN_SQUARE,
     REACH_PX,
     Peaks,
@@ -45,7 +46,7 @@ PINNED_PX = 0.7  # a peak that is less sharp may be of one straight line, along 
 MOST_PIXELS = 32e6  # of the finest scale
 SAMPLE_PX = 384  # the side of the part whose speckle may ask for a coarser one
 TILE_CELLS = 22  # are compared at a time, each way
-SETTLED_PX = 1.5  # after a larger move, the finest scale is compared once more
+SETTLED_PX = 0.25  # after a larger move the finest scale is compared once more, since peaks lean to whole pixels
 FLOORS_PX = (2.0, 1.0, 0.4, 0.15, 0.05)  # added to each peak's noise, from one round of the fit to the next
 STRAY, STRAY_PX = 3.5, 1.0  # a peak that misses the fit by more deviations and more pixels is of something else
 BEND_PX = 4.0  # the deviation of a warp between two dates
@@ -144,8 +145,8 @@ def correct(scene: Scene, reference: Scene, rough: Mapping, back: Mapping) -> Ti
         if (found := _refine(scene, reference, rough, correction, looks)) is None:
             return None
         centres = cell_centres(found.tied.shape, found.cell_px)[found.tied.ravel()]
-        moved_px, correction = np.abs(found.transform(centres) - correction(centres)).max(), found.transform
-        if looks == finest and moved_px < SETTLED_PX * looks:
+        moves, correction = (found.transform(centres) - correction(centres)), found.transform
+        if looks == finest and np.sqrt((moves**2).mean()) < SETTLED_PX * looks:
             break
     return found
 
@@ -165,7 +166,8 @@ def _seek(scene: Scene, reference: Scene, rough: Mapping, back: Mapping, looks: 
     other, image = features(read_through(reference, rough, (*low, *high), looks)), scene.read(whole, looks)
     for turn_deg in TURNS_DEG:
         turned = ndimage.rotate(image, -turn_deg, reshape=False, order=1, cval=np.nan) if turn_deg else image
-        shift, lead = best_shift(features(turned), other)
+        own = features(turned)
+        shift, lead = max((best_shift(own[k:], other[k:]) for k in range(CHANNELS)), key=lambda each: each[1])
         if lead > LEAST_LEAD:
             cos, sin = math.cos(math.radians(turn_deg)), math.sin(math.radians(turn_deg))
             linear = np.array([[cos, -sin], [sin, cos]])

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import joblib
 
-from sar2map.workflows.benchmark import acceptance, accuracy, frameville, matching, sarsen, speed, terrain
+from sar2map.workflows.benchmark import acceptance, accuracy, frameville, matching, sarsen, series, speed, terrain
 from sar2map.workflows.benchmark.harness import Setup
 
 SECTIONS = {
@@ -18,6 +18,7 @@ SECTIONS = {
     for section in (
         *(speed.startup, speed.megapixel, speed.large, speed.frame, speed.batch, speed.scaling),
         *(terrain.terrain, sarsen.sarsen),
+        *(series.stack, series.boundaries),
         *(accuracy.accuracy, accuracy.calibration, accuracy.foreign),
         *(matching.corruption, matching.realistic, matching.many_lines, frameville.shapes, frameville.grouping),
         *(acceptance.acceptance, acceptance.ablation),
