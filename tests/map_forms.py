@@ -132,6 +132,14 @@ def file_geodatabase(folder):
 
 
 @form
+def geodatabase_and_a_sequence_in_a_zip(folder):
+    (folder / "maps").mkdir()
+    save(folder / "maps/a.gdb", outlines()[::2], driver="OpenFileGDB", promote_to_multi=True)
+    save(folder / "maps/b.geojsonl", outlines()[1::2].to_crs(4326), COORDINATE_PRECISION=9)
+    return Path(shutil.make_archive(folder / "download", "zip", folder, "maps"))
+
+
+@form
 def geoparquet(folder):
     MAP.to_crs(3857).to_parquet(folder / "map.parquet")
     return folder / "map.parquet"

@@ -1,5 +1,6 @@
 """Every form of a map gives the clean file's lines; a bad map says what is wrong."""
 
+import gzip
 import json
 import struct
 from concurrent.futures import ThreadPoolExecutor
@@ -284,7 +285,15 @@ def test_what_is_no_map_is_named(tmp_path, monkeypatch):
     )
     (tmp_path / "streets.graphml").write_text('<?xml version="1.0"?>\n<graphml><graph/></graphml>')
     (tmp_path / "table.csv").write_text("a,b\n1,2\n")
+    (tmp_path / "map.geojson.gz").write_bytes(gzip.compress(MAP.to_json().encode()))
+    (tmp_path / "wide.geojson").write_text(MAP.to_json(), encoding="utf-16")
+    (tmp_path / "page.gpkg").write_text("<!DOCTYPE html><html>")
+    (tmp_path / "outer/inner").mkdir(parents=True)
     for maps, words in (
+        (tmp_path / "map.geojson.gz", "unpack"),
+        (tmp_path / "wide.geojson", "UTF-16"),
+        (tmp_path / "page.gpkg", "web page"),
+        (tmp_path / "outer", "lies deeper"),
         (tmp_path / "missing.gpkg", "does not exist"),
         ([], "No map"),
         (SIM.image, "no georeferencing.*scene first"),

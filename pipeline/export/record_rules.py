@@ -34,8 +34,8 @@ def check_record(stored: dict[str, Any]) -> None:
         _require(transform["warp"] or transform["model"] not in ("spline", "polynomial"), "warp")
         if warp := transform["warp"]:
             _numbers(warp["origin"], 2)
-            _require(_numbers(unpacked(warp["coefficients"]), 2).ndim == 3, "warp")
-            _require(_numbers([warp["spacing_px"]], 1) > 0, "warp")
+            moves = _numbers(unpacked(warp["coefficients"]), 2)
+            _require(moves.ndim == 3 and moves.size and _numbers([warp["spacing_px"]], 1) > 0, "warp")
         for seam in transform.get("seams", ()):
             _numbers([seam["normal"], seam["jump"], [seam["offset"], 0]], 2)
     if errors := stored.get("errors"):

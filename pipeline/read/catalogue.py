@@ -34,7 +34,8 @@ Opener = Callable[[str | None], Source]  # takes the `where` expression
 
 MOST_FEATURES = 200_000_000  # in one layer: more than any country's parcels
 PARQUET = (".parquet", ".geoparquet")
-MAP_SUFFIXES = (".shp", ".gpkg", ".geojson", ".fgb", ".kml", ".gml", ".tab", *PARQUET)  # sought in a folder or a zip
+# What is sought in a folder or a zip. A geodatabase is a folder itself.
+MAP_FILE = re.compile(r"(?i).*?\.(gdb(?=/|$)|(shp|gpkg|geojsonl?|fgb|km[lz]|gml|tab|mif|(geo)?parquet)$)")
 SCENE_LAYERS = {"unmatched_lines", "corner_graph"}  # only the GeoPackages of `register` and `extract` have these
 OWN_TAG = "SAR2MAP"  # marks other GeoPackages and GeoParquet, and these mark GeoJSON, FlatGeobuf and Shapefiles:
 OWN_MARKS = {"DESCRIPTION": "Written by sar2map", "DBF_DATE_LAST_UPDATE": "1978-06-27"}  # any edit renews the date
@@ -42,6 +43,10 @@ FOREIGN = {  # how a file begins that is often taken for a map, what it is, and 
     rb'(?s)^\W*\{(?!.*"features").*"(osm3s|elements)"\s*:|<osm [^>]*Overpass': "an Overpass answer: convert it with "
     "osmtogeojson, or export GeoJSON from Overpass Turbo",
     rb"<graphml": "GraphML: convert it, for example with OSMnx's load_graphml and save_graph_geopackage",
+    rb"^(\x1f\x8b|7z\xbc|Rar!)": "a packed file that is no zip: unpack it",
+    rb"^PAR1|^ARROW1": "not complete GeoParquet under a name that ends in .parquet: save it as that",
+    rb"^(\xff\xfe|\xfe\xff)": "text in UTF-16: save it as UTF-8",
+    rb"(?i)^\s*<(!doctype )?html": "a web page, as a failed download leaves: download it again",
 }
 
 
@@ -106,7 +111,7 @@ def layers_of(given: Any, position: int = 0) -> list[tuple[str, Opener]]:
         )
     file = existing_name(given, "map")
     held = {} if suffix(file) in PARQUET else members(file)
-    files = [each for label, each in held.items() if label.lower().endswith(MAP_SUFFIXES)]
+    files = sorted({each.removesuffix(at) + found[0] for at, each in held.items() if (found := MAP_FILE.match(at))})
     try:
         layers = [layer for each in files for layer in _layers(each, among_others=True)]
         if layers := layers if files else _layers(held.get("", file)):
@@ -114,10 +119,13 @@ def layers_of(given: Any, position: int = 0) -> list[tuple[str, Opener]]:
     except InputError:
         if files or not _is_raster(file):
             _name_other(file)
-            raise
+            if files or not held or "" in held:
+                raise
     if not files and _is_raster(file):
         return _reference(file, file, Path(short_name(file)).stem)
     _name_other(file)
+    if held and not files:
+        raise InputError(f"{file} holds no known kind of map: name the file, also if it lies deeper or in a zip.")
     raise InputError(f"The map {file} has no layer with geometry that sar2map did not write: give lines or polygons.")
 
 

@@ -21,7 +21,7 @@ from sar2map.pipeline.read.files import absolute_name, check_name, file_name, qu
 from sar2map.pipeline.read.radiometry import are_iq
 from sar2map.pipeline.read.sample import sample_scene
 
-HALVES = (("i", "q"), ("I", "Q"), ("real", "imag"), ("Real", "Imag"), ("re", "im"))  # as words of the rasters' names
+HALVES = ("i q", "re im", "real imag", "real imaginary")  # as words of the rasters' names
 
 
 class Raster:
@@ -103,7 +103,7 @@ def opened_if_raster(name: str) -> AbstractContextManager[Any]:
 
 def _joined_halves(name: str) -> str | None:
     """The text of a VRT of I and Q, if this raster is one of them and the other lies beside it."""
-    for half in HALVES:
+    for half in dict.fromkeys(tuple(case(each).split()) for each in HALVES for case in (str, str.upper, str.title)):
         word = re.compile(rf"(?<![^\W_])({'|'.join(half)})(?![^\W_])(?=[^/:]*$)")
         if not word.search(name):
             continue

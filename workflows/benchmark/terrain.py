@@ -28,7 +28,6 @@ def terrain(setup: Setup) -> None:
 def _frames(setup: Setup, recipe: Recipe) -> Iterator[list[Any]]:
     (scene, map_), out = recipe.files(setup.cache), setup.scratch / "frame"
     runs: dict[str, list[object]] = {
-        "With parcels, writing the orthoimage": [map_, "--outputs", "raster"],
         "With parcels, all outputs": [map_],
         "With the DEM alone, writing the orthoimage": ["--outputs", "raster"],
     }
