@@ -60,6 +60,12 @@ def snap_q_by_name(folder):
 
 
 @form
+def real_and_imaginary_in_capitals(folder):
+    paths = [write(folder / f"VV_{name}.tif", part) for name, part in halves("REAL", "IMAGINARY").items()]
+    return Stored(paths[0], "complex", [1, 2])
+
+
+@form
 def tiles_that_are_only_called_i_and_q(folder):
     write(folder / "tile_q.tif", cross_polarised())
     return Stored(write(folder / "tile_i.tif", SIM.image))
