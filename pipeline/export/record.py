@@ -51,6 +51,10 @@ class Sources:
 
 def write_record(registration: Registration, sources: Sources, path: Path) -> None:
     """One top-level key a line, the verdict first, so that `head` shows what matters."""
+    if isinstance(registration.georeferencing, Terrain):
+        from sar2map.pipeline.export.ortho import write_heights
+
+        write_heights(registration.georeferencing.heights, path.with_name(HEIGHTS))
     stored = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
@@ -76,10 +80,6 @@ def write_record(registration: Registration, sources: Sources, path: Path) -> No
     }
     lines = [f"{json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in stored.items()]
     path.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
-    if isinstance(registration.georeferencing, Terrain):
-        from sar2map.pipeline.export.ortho import write_heights
-
-        write_heights(registration.georeferencing.heights, path.with_name(HEIGHTS))
 
 
 def read_record(path: Path) -> tuple[Registration, Sources]:

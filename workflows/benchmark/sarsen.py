@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import importlib
 import json
-import statistics
 import sys
-import tempfile
+import time
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +18,7 @@ from rasterio.vrt import WarpedVRT
 
 import sar2map
 from sar2map.pipeline.read.files import quietly
-from sar2map.workflows.benchmark.harness import Setup, launch, table, timed
+from sar2map.workflows.benchmark.harness import Setup, launch, table
 
 SEED = 3
 JOBS = ((["VV"], 1800), (["VV", "VH"], 1800), (["VV"], 4000))  # polarisations, and the side of the grid
@@ -30,7 +28,7 @@ CALIBRATION_STEPS = 668, 40  # lines and pixels between its values, as in a real
 def sarsen(setup: Setup) -> None:
     """Orthoimages of 3.24 and 16 megapixels beside sarsen's. Needs --acceptance and --sarsen-python."""
     if setup.sarsen_python:
-        header = ["Polarisations", "Megapixels", "sarsen, s", "Writing, s", "Ratio", "Registering first, s"]
+        header = ["Polarisations", "Megapixels", "Clock", "sarsen, s", "Writing, s", "Ratio", "Registering first, s"]
         table("Terrain correction of a Sentinel-1 product with simulated pixels", header, _rows(setup))
 
 
@@ -41,17 +39,23 @@ def _rows(setup: Setup) -> Iterator[list[Any]]:
         product, map_, *_ = ortho.simulate(folder, SEED)
         _complete(product)
 
-    def write(result: sar2map.Result, like: Path) -> None:
-        result.write(tempfile.mkdtemp(dir=folder), outputs="raster", like=like)
-
     for polarisations, side in JOBS[: 1 if setup.smoke else None]:
         dem = _dem_on_grid(ortho.DEM, ortho.GEOID_M, folder / "grid.tif", side)
         scene = product if len(polarisations) > 1 else next(product.glob("measurement/*-vv-*"))
-        register_s, result = timed(partial(sar2map.register, scene, map_, dem=ortho.DEM), 1)
-        own_s = timed(partial(write, result, dem), setup.repeats)[0]
-        words = [Path(__file__).with_name("sarsen_peer.py"), product, dem, folder / "sarsen.tif", setup.repeats + 1]
-        peer_s = statistics.median(json.loads(launch([setup.sarsen_python, "-P", *words, *polarisations]).output)[1:])
-        yield [" and ".join(polarisations), side**2 / 1e6, peer_s, own_s, peer_s / own_s, register_s]
+        first_s, result = _clocked(sar2map.register, scene, map_, dem=ortho.DEM)
+        outs = [folder / f"out-{len(polarisations)}-{side}-{k}" for k in range(setup.repeats + 1)]
+        own_s = np.median([_clocked(result.write, out, outputs="raster", like=dem)[0] for out in outs][1:], axis=0)
+        words = [Path(__file__).with_name("sarsen_peer.py"), product, dem, folder / "sarsen.tif", len(outs)]
+        peer_s = np.median(json.loads(launch([setup.sarsen_python, "-P", *words, *polarisations]).output)[1:], axis=0)
+        for clock, peer, own, first in zip(("Wall", "CPU"), peer_s, own_s, first_s, strict=True):
+            yield [" and ".join(polarisations), side**2 / 1e6, clock, peer, own, peer / own, first]
+
+
+def _clocked(work: Any, *arguments: Any, **options: Any) -> tuple[tuple[float, float], Any]:
+    """Its seconds by the wall clock and of CPU, and its value."""
+    wall_s, cpu_s = time.perf_counter(), time.process_time()
+    value = work(*arguments, **options)
+    return (time.perf_counter() - wall_s, time.process_time() - cpu_s), value
 
 
 def _dem_on_grid(dem: Path, geoid_m: float, grid: Path, side: int) -> Path:
