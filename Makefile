@@ -9,7 +9,7 @@ demo: $(VENV)/.installed
 	$(BIN)/sar2map demo
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -q -n auto --doctest-modules --doctest-glob="*.md" tests sar2map docs/frameville.md $(TEST_ARGS)
+	$(BIN)/python -m pytest -q -n auto --dist loadgroup --doctest-modules --doctest-glob="*.md" tests sar2map docs/frameville.md $(TEST_ARGS)
 
 check: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

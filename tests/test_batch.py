@@ -166,7 +166,12 @@ def test_nothing_is_lost_or_written_twice_when_a_worker_is_killed(pair, cluster,
     assert (summary.status == "registered").all()
     assert len(records(out)) == len(scenes) and finished.items() <= records(out).items()
     for name in summary.folder:
-        assert {path.name for path in (out / name).iterdir()} == {"job.json", "result.json", "registered.tif"}
+        assert {path.name for path in (out / name).iterdir()} == {
+            "job.json",
+            "result.json",
+            "registered.tif",
+            "registered.qml",
+        }
         assert SCENE.errors_px(sar2map.load(out / name)).max() < 1
 
 

@@ -62,7 +62,12 @@ def test_register_shows_progress_then_the_findings_and_apply_carries_them_over(r
     assert figure("by", out) == accuracy.matches
     assert figure("Confirmed", out) == round(100 * accuracy.coverage) > 90
     assert 0 < figure("Estimated error", out) < 10
-    assert {path.name for path in Path("out").iterdir()} == {"result.json", *OUTPUTS.values()} - {
+    assert {path.name for path in Path("out").iterdir()} == {
+        "result.json",
+        "registered.qml",
+        "error.qml",
+        *OUTPUTS.values(),
+    } - {
         "stac.json",
         "layover-shadow.tif",
         "rpcs.vrt",
@@ -88,7 +93,7 @@ def test_options_reach_the_library(run, pair):
     options = ["--model", "affine", "--where", "kind = 'field'", "--outputs", "raster", "--resolution", 20, "-q"]
     status, out, err = run("register", *pair, "-o", "out", *options)
     assert (status, err) == (0, "") and "affine" in out
-    assert sorted(path.name for path in Path("out").iterdir()) == ["registered.tif", "result.json"]
+    assert sorted(path.name for path in Path("out").iterdir()) == ["registered.qml", "registered.tif", "result.json"]
     with rasterio.open("out/registered.tif") as raster:
         assert raster.res == (20, 20)
 

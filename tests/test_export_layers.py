@@ -19,7 +19,7 @@ from sar2map.pipeline.read.scene import open_scene
 
 LAYERS = {
     "tie_points": 4, "residuals": 4, "matched_lines": 4, "unmatched_lines": 1, "corners": 4, "footprint": 1,
-    "searched": 1, "covered": 1, "map_fields": 4,
+    "searched": 1, "covered": 1, "map_fields": 4, "layer_styles": 9,
 }  # fmt: skip
 
 
@@ -35,7 +35,7 @@ def ogr(path, layer):
 
 def features(result, folder):
     path = matches(result, folder)
-    return geopandas.read_file(path, layer=pyogrio.list_layers(path)[-1, 0]).set_index("name")
+    return geopandas.read_file(path, layer=pyogrio.list_layers(path)[-2, 0]).set_index("name")
 
 
 @pytest.mark.parametrize(("transform", "form"), [(TURN, "utm"), (WARP, "utm"), (WARP, "bent")])
@@ -165,5 +165,5 @@ def test_after_a_real_registration_fields_that_are_not_there_stand_out(tmp_path)
     phantoms = simulation.map[simulation.map["kind"] == "field"][::8]
     phantoms = phantoms.set_geometry(phantoms.translate(170, 130))
     path = matches(sar2map.register(scene, [simulation.map, phantoms]), tmp_path)
-    real, unreal = (geopandas.read_file(path, layer=name)["seen_share"] for name in pyogrio.list_layers(path)[-2:, 0])
+    real, unreal = (geopandas.read_file(path, layer=name)["seen_share"] for name in pyogrio.list_layers(path)[-3:-1, 0])
     assert real.median() > 2 * unreal.median()

@@ -21,6 +21,7 @@ from sar2map.pipeline.read.scene import open_scene
 from sar2map.workflows.result import check_write
 
 EVERYTHING = {"result.json", "registered.tif", "error.tif", "gcps.vrt", "gcps.points", "matches.gpkg", "report.html"}
+EVERYTHING |= {"registered.qml", "error.qml"}
 VERSION_1 = Path(__file__).with_name("stored") / "result-v1.json"
 
 
@@ -49,7 +50,8 @@ def test_a_refused_result_offers_no_position(tmp_path):
 def test_the_record_is_strict_json_and_reopens_whole(tmp_path, transform, form):
     result = known_result(tmp_path, transform, form)
     result.write(tmp_path / "out")
-    assert set(contents(tmp_path / "out")) == EVERYTHING
+    bare = {"georeferencer.vrt", "georeferencer.vrt.points"} if form == "bent" else set()
+    assert set(contents(tmp_path / "out")) == EVERYTHING | bare
     stored = json.loads((tmp_path / "out/result.json").read_text(), parse_constant=pytest.fail)
     assert (stored["status"], stored["format_version"]) == ("registered", 2)
     for again in (load(tmp_path / "out"), load(tmp_path / "out/result.json"), pickle.loads(pickle.dumps(result))):
@@ -121,7 +123,9 @@ def test_inputs_that_have_moved_are_given_again_with_the_same_selection(tmp_path
         (fields.set_crs(None, allow_override=True), {"map_crs": fields.crs}),
     ]:
         paths = load(out, maps, scene=moved / "scene.tif", **selection).write(tmp_path / "again", overwrite=True)
-        written = geopandas.read_file(paths["matches"], layer=geopandas.list_layers(paths["matches"]).name.iloc[-1])
+        written = geopandas.read_file(
+            paths["matches"], layer=geopandas.list_layers(paths["matches"]).dropna().name.iloc[-1]
+        )
         assert sorted(written.name) == ["neighbour", "seen", "unsearched"]
 
 

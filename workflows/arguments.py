@@ -150,6 +150,10 @@ def _many(parser: Parser, beside: str, workers: str) -> None:
     _terrain(parser)
 
 
+def _qgis_plugin(parser: Parser) -> None:
+    parser.add_argument("-o", "--output", metavar="FILE", required=True, help="a zip for QGIS's plug-in manager")
+
+
 def _solver(parser: Parser) -> None:
     parser.add_argument("--solver", metavar="NAME", choices=SOLVERS, help=f"{', '.join(SOLVERS)} (default: the first)")
 
@@ -230,4 +234,5 @@ COMMANDS: dict[str, tuple[str, Callable[[Parser], None]]] = {
     "evaluate": ("Measure how matching stands up to corruption.", _evaluate),
     "batch": ("Register many scenes, on Dask.", _batch),
     "stack": ("Register a time series as one, and find the borders that have changed.", _stack),
+    "qgis-plugin": ("Write a plug-in that runs this sar2map from QGIS.", _qgis_plugin),
 }

@@ -138,6 +138,13 @@ def _tally(statuses: list[str], *facts: tuple[str, object]) -> int:
     return EXIT_BAD_INPUT if "failed" in statuses else EXIT_REFUSED if "refused" in statuses else 0
 
 
+def _qgis_plugin(output: str, overwrite: bool = False) -> int:
+    from sar2map.workflows.qgis import write_plugin
+
+    _say(f"Wrote {write_plugin(output, overwrite)}", ("In QGIS", "Plugins > Manage and Install > Install from ZIP"))
+    return 0
+
+
 def _conclude(result: Result, paths: dict[str, Path], *truth: tuple[str, str]) -> int:
     from sar2map.pipeline.judge.words import correction_words
     from sar2map.workflows.report.words import metres
@@ -179,6 +186,7 @@ COMMANDS: dict[str, Callable[..., int]] = {
     "evaluate": _evaluate,
     "batch": _batch,
     "stack": _stack,
+    "qgis-plugin": _qgis_plugin,
 }
 
 if __name__ == "__main__":

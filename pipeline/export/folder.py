@@ -28,6 +28,9 @@ OUTPUTS = {
     "report": "report.html",
     "stac": "stac.json",
 }
+BARE = "georeferencer.vrt"  # the scene without its georeferencing; QGIS loads the points that are named after it
+COMPANIONS = ("registered.qml", "layover-shadow.qml", "error.qml", BARE, f"{BARE}.points")
+FILES = (RECORD, HEIGHTS, *OUTPUTS.values(), *COMPANIONS)
 TERRAIN_OUTPUTS = ("mask", "rpcs")  # only a scene that was corrected by a DEM has them
 DEFAULT_OUTPUTS = ("raster", "mask", "error", "vrt", "points", "rpcs", "matches", "report")
 # GDAL, QGIS and SQLite leave these beside a file, and would apply them to its replacement.
@@ -58,7 +61,7 @@ def check_folder(folder: PathLike, overwrite: bool = False, inputs: Iterable[Pat
 
     `inputs` are the files that were read: not even `overwrite` replaces one of them.
     """
-    check_files([as_path(folder) / name for name in (RECORD, HEIGHTS, *OUTPUTS.values())], overwrite, inputs)
+    check_files([as_path(folder) / name for name in FILES], overwrite, inputs)
 
 
 def check_files(targets: Iterable[Path], overwrite: bool, inputs: Iterable[PathLike | None]) -> None:
@@ -102,7 +105,7 @@ def staged_folder(folder: Path, overwrite: bool = True) -> Iterator[Path]:
         yield stage
         written = files_to_move(stage, RECORD)
         check_folder(folder, overwrite)  # another program may have written there since
-        for name in (RECORD, HEIGHTS, *OUTPUTS.values()):
+        for name in FILES:
             _remove_sidecars(folder / name)
             (folder / name).unlink(missing_ok=True)
         for path in written:

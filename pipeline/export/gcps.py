@@ -86,6 +86,13 @@ def qgis_frame(dataset: Any) -> Affine | None:
     return Affine(a, 0, c, 0, e, f) if is_exact else None
 
 
+def qgis_shows_points(dataset: Any) -> bool:
+    """The Georeferencer draws a scene where its GCPs, RPCs or rotation put it, but reads points as if it had none."""
+    if dataset.transform.is_identity:
+        return not (dataset.gcps[0] or dataset.rpcs)
+    return dataset.transform.b == dataset.transform.d == 0
+
+
 def write_qgis_points(points: ControlPoints, frame: Affine, path: Path) -> None:
     source = affine_mapping(frame)(points.pixels)
     rows = [",".join(map(repr, row)) + ",1,0,0,0" for row in np.hstack([points.xy, source + 0.0]).tolist()]

@@ -8,12 +8,16 @@ from typing import Any
 
 import numpy as np
 import shapely
+from pyproj import CRS
 
+from sar2map.pipeline.export import legend
 from sar2map.pipeline.export.features import COLUMNS, Sightings
 from sar2map.pipeline.export.placement import Placement, bounding_box, lattice, tiles
 from sar2map.pipeline.export.record import HEADLINE_FIGURES
+from sar2map.pipeline.export.styles import Rule, graded, store_styles
 from sar2map.pipeline.export.ties import Ties
 from sar2map.pipeline.export.vectors import Columns, free_names, write_frame, write_shapes
+from sar2map.pipeline.read.georeferencing import ELLIPSOID
 from sar2map.pipeline.read.maps import Maps
 from sar2map.pipeline.read.scene import Scene
 from sar2map.pipeline.registration import LINE_KINDS, Registration
@@ -22,6 +26,8 @@ from sar2map.solvers.compute import Array
 from sar2map.solvers.segments import lengths
 
 CHUNK_PX = 6144  # the map is copied in squares of this side, which bounds the memory
+ARROW_GAIN = 10  # a residual is about a pixel long, which would not show
+SYMBOLS = {1: "line", 2: "fill"}  # by the dimension of a feature
 
 
 def write_geopackage(registration: Registration, scene: Scene, maps: Maps, path: Path) -> None:
@@ -30,8 +36,11 @@ def write_geopackage(registration: Registration, scene: Scene, maps: Maps, path:
         write_shapes(path, name, shapes, crs, columns)
     titles, sightings = free_names([f"map_{name}" for name in names], []), Sightings(registration, scene)
     geometry_type = "Unknown" if max(registration.size) > CHUNK_PX else None  # a later chunk may hold any
+    dimensions: dict[str, set[int]] = {}
     for k, frame, is_first in _features_in_scene(registration, maps):
         write_frame(path, titles[k], _with_sightings(frame, sightings), not is_first, geometry_type)
+        dimensions.setdefault(titles[k], set()).update(np.unique(shapely.get_dimensions(frame.geometry.to_numpy())))
+    store_styles(path, _styles(registration, crs) | {title: _by_sighting(found) for title, found in dimensions.items()})
 
 
 def tie_points(registration: Registration, layer_names: list[str]) -> tuple[Array, Columns]:
@@ -81,6 +90,36 @@ def _scene_layers(registration: Registration, layer_names: list[str]) -> Iterato
     yield "footprint", np.array([placement.footprint()]), figures
     yield "searched", area(matches.windows), {}
     yield "covered", area(accuracy.covered), {}
+
+
+def _styles(registration: Registration, crs: CRS) -> dict[str, list[Rule]]:
+    """An arrow goes by the residual in the scene, which a slope may stretch many times on the ground."""
+    residuals = legend.residual_classes(registration)
+    unit_m = crs.axis_info[0].unit_conversion_factor * (ELLIPSOID.a if crs.is_geographic else 1)
+    return {
+        "tie_points": graded("marker", "residual_m", residuals, 1.4),
+        "residuals": graded("arrow", "residual_m", residuals, length=f"{ARROW_GAIN} * residual_m / {unit_m!r}"),
+        "matched_lines": [Rule("line", legend.MATCHED)],
+        "unmatched_lines": [Rule("line", legend.UNMATCHED, 0.2)],
+        "corners": [Rule("marker", legend.REJECTED, 1.0)],
+        "footprint": [Rule("fill", legend.UNKNOWN, 0.5)],
+        "searched": [Rule("fill", legend.BEFORE, 0.5)],
+        "covered": [Rule("fill", legend.AFTER, 0.5)],
+    }
+
+
+def _by_sighting(dimensions: set[int]) -> list[Rule]:
+    """A symbol draws one kind of geometry, so a layer of lines and polygons has each rule twice."""
+    return [
+        Rule(symbol, colour, 0.3, label, f"seen_share {test}")
+        for dimension, symbol in SYMBOLS.items()
+        if dimension in dimensions
+        for colour, label, test in [
+            (legend.UNKNOWN, "not searched", "IS NULL"),
+            (legend.AFTER, "seen", ">= 0.2"),
+            (legend.BEFORE, "hardly seen", "< 0.2"),
+        ]
+    ]
 
 
 def _features_in_scene(registration: Registration, maps: Maps) -> Iterator[tuple[int, Any, bool]]:

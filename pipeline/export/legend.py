@@ -11,6 +11,7 @@ from sar2map.pipeline.registration import Accuracy, Registration
 from sar2map.solvers.compute import Array
 
 BEFORE, AFTER, REJECTED, MATCHED, UNMATCHED = "#ff9f1c", "#19e3ff", "#ff7ad9", "#fff35c", "#c98a35"
+MOVED, GONE, UNKNOWN = "#ffd23f", "#ff4d4d", "#9a9a9a"
 RESIDUAL_BOUNDS_PX = (0.5, 1.0, 2.0)  # of the pixels that were matched, which may be multilooked
 RESIDUAL_COLOURS = ("#3ba3ff", "#7fe0d0", "#ffd23f", "#ff4d4d")
 ERROR_BOUNDS = (1.0, 1.5, 2.0, 4.0)  # times the scene's stated error

@@ -8,15 +8,17 @@ from typing import Any
 
 from sar2map.pipeline.credentials import public
 from sar2map.pipeline.export.error_raster import write_error_raster
-from sar2map.pipeline.export.folder import OUTPUTS, TERRAIN_OUTPUTS
-from sar2map.pipeline.export.gcps import PLAIN_FRAME, qgis_frame, spline_points, write_qgis_points
+from sar2map.pipeline.export.folder import BARE, OUTPUTS, TERRAIN_OUTPUTS
+from sar2map.pipeline.export.gcps import PLAIN_FRAME, qgis_frame, qgis_shows_points, spline_points, write_qgis_points
 from sar2map.pipeline.export.geopackage import write_geopackage
 from sar2map.pipeline.export.grid import GridChoice, own_grid
+from sar2map.pipeline.export.legend import error_classes
 from sar2map.pipeline.export.ortho import write_mask
 from sar2map.pipeline.export.placement import Placement
 from sar2map.pipeline.export.raster import write_placed
 from sar2map.pipeline.export.rpcs import corrected_rpcs
 from sar2map.pipeline.export.stac import write_stac
+from sar2map.pipeline.export.styles import style_errors, style_mask, style_scene
 from sar2map.pipeline.export.values import Values
 from sar2map.pipeline.export.vrt import vrt_text
 from sar2map.pipeline.read.maps import Maps
@@ -57,9 +59,11 @@ def write_outputs(
     notes = {}
     if "raster" in names:
         how = write_placed(dataset, placement, Values.of_scene(dataset, scene.detected), choice, paths["raster"])
+        style_scene(paths["raster"], scene.detected)
         notes["raster"] = f"The scene where it belongs, with its pixels {how}."
     if "mask" in names:
         write_mask(placement, choice.grid(placement, own_grid(dataset)), paths["mask"])
+        style_mask(paths["mask"])
         notes["mask"] = "On the same grid: 0 where the ground is seen, else 1 (layover) + 2 (shadow) + 4 (no height)."
     if "rpcs" in names:
         rpcs, error_px = corrected_rpcs(dataset.rpcs, registration)
@@ -68,6 +72,8 @@ def write_outputs(
         notes["rpcs"] = f"The original pixels, with corrected RPCs that are good to {max(error_px, 0.01):.2f} px."
     if "error" in names:
         write_error_raster(registration, paths["error"])
+        assert registration.accuracy
+        style_errors(paths["error"], error_classes(registration.accuracy))
         notes["error"] = "The error (CE90) of every position, in metres."
     if "vrt" in names or "points" in names:
         points = spline_points(placement)
@@ -77,12 +83,12 @@ def write_outputs(
         paths["vrt"].write_text(text, encoding="utf-8")
         notes["vrt"] = f"The original pixels, with {exactness} through gdalwarp -tps."
     if "points" in names:
-        frame = qgis_frame(dataset)
-        write_qgis_points(points, frame or PLAIN_FRAME, paths["points"])
-        subject = "the scene" if frame else OUTPUTS["vrt"]
-        notes["points"] = f"For the QGIS Georeferencer, on {subject}: {exactness} as a thin plate spline."
-        if not frame:
-            log.warning("QGIS 3 cannot take points on a grid turned by a right angle: gcps.points goes with gcps.vrt")
+        write_qgis_points(points, qgis_frame(dataset) or PLAIN_FRAME, paths["points"])
+        notes["points"] = f"For the QGIS Georeferencer: {exactness} as a thin plate spline."
+        if not (qgis_shows_points(dataset) or scene.held):
+            (folder / BARE).write_text(vrt_text(dataset, dataset, None, {}, public), encoding="utf-8")
+            write_qgis_points(points, PLAIN_FRAME, folder / f"{BARE}.points")
+            notes["points"] += f" It cannot show points on this scene: open {BARE} there, which brings its own."
     if "matches" in names:
         assert maps
         write_geopackage(registration, scene, maps, paths["matches"])

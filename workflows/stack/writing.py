@@ -12,6 +12,7 @@ from sar2map.pipeline.errors import OutputError
 from sar2map.pipeline.export.folder import OUTPUTS, check_files, staged_file
 from sar2map.pipeline.export.grid import Grid, own_grid
 from sar2map.pipeline.export.series import series_vrts
+from sar2map.pipeline.export.styles import CHANGES, store_styles, style_scene
 from sar2map.pipeline.export.vectors import write_frame
 from sar2map.pipeline.read.files import short_name
 from sar2map.pipeline.read.raster import opened_if_raster
@@ -26,14 +27,14 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-RASTER, BOUNDARIES = "stack.vrt", "boundaries.gpkg"
+RASTER, STYLE, BOUNDARIES = "stack.vrt", "stack.qml", "boundaries.gpkg"
 STACK_COLUMNS = {**COLUMNS, "time": "string", "anchor": "string"}
 
 
 def check_stack(tasks: Sequence[SceneTask], overwrite: bool, inputs: Sequence[str], resume: bool = False) -> None:
     """Raise unless the folder may be written. A run that resumes brings its own files up to date."""
     folder = tasks[0].root
-    files = [*(folder / name for name in (SUMMARY, FOOTPRINTS, RASTER, BOUNDARIES)), *_further_rasters(folder)]
+    files = [*(folder / name for name in (SUMMARY, FOOTPRINTS, RASTER, STYLE, BOUNDARIES)), *_further_rasters(folder)]
     check_files(files, overwrite or (resume and is_summary(folder / SUMMARY, STACK_COLUMNS)), inputs)
     for task in tasks:
         task.check()
@@ -62,7 +63,7 @@ def write_stack(stack: Stack, tasks: Sequence[SceneTask], earlier: Collection[in
     for k, row in rows.items():
         row |= {"time": (time := dates[k].time) and time.isoformat(), "anchor": anchor_of(stack.results[k])}
     write_summary(list(rows.values()), folder, STACK_COLUMNS)
-    for path in (folder / RASTER, folder / BOUNDARIES, *_further_rasters(folder)):
+    for path in (folder / RASTER, folder / STYLE, folder / BOUNDARIES, *_further_rasters(folder)):
         path.unlink(missing_ok=True)
     if failures:
         raise OutputError(
@@ -74,6 +75,8 @@ def write_stack(stack: Stack, tasks: Sequence[SceneTask], earlier: Collection[in
         for band, text in enumerate(series_vrts(layers, folder), 1):
             with staged_file(folder / (RASTER if band == 1 else f"stack-band{band}.vrt")) as staged:
                 staged.write_text(text, encoding="utf-8")
+        with staged_file(folder / STYLE) as staged:
+            style_scene(folder / RASTER, stack.results[stack.order[0]].sources.detected["scene"], 1, staged)
         paths["raster"] = folder / RASTER
     if stack.order:
         log.info("Judging the map's borders")
@@ -81,6 +84,7 @@ def write_stack(stack: Stack, tasks: Sequence[SceneTask], earlier: Collection[in
         with staged_file(folder / BOUNDARIES) as staged:
             for name, frame in frames:
                 write_frame(staged, name, frame, geometry_type="LineString")
+            store_styles(staged, CHANGES)
         paths["boundaries"] = folder / BOUNDARIES
     return paths
 
