@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import logging
 import re
+import struct
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -35,12 +36,29 @@ PARTICULARS = re.compile(r"(?s)^Value .* (?=of field)|of feature \d+")  # of a w
 
 def write_shapes(path: Path, name: str, xy: Array, crs: CRS | None, columns: Columns) -> None:
     """Add a layer of points `(n, 2)`, of lines `(n, 2, 2)` or of Shapely polygons `(n,)` to a GeoPackage."""
-    kind, build = (("Polygon", np.asarray), ("Point", shapely.points), ("LineString", shapely.linestrings))[xy.ndim - 1]
+    fields = {
+        key: pa.array(values, pa.string() if values.dtype.kind in "OU" else None, from_pandas=True)
+        for key, values in columns.items()
+    }
     with _writing(path, name, len(xy)):
-        pyogrio.raw.write(
-            str(path), shapely.to_wkb(build(xy)), list(columns.values()), list(columns), layer=name, driver="GPKG",
-            geometry_type=kind, crs=crs and crs.to_wkt(), VERSION=GPKG_VERSION,
+        pyogrio.write_arrow(
+            pa.table({**fields, "geom": _wkb(xy)}), str(path), name, "GPKG", "geom",
+            ("Polygon", "Point", "LineString")[xy.ndim - 1], crs and crs.to_wkt(), VERSION=GPKG_VERSION,
         )  # fmt: skip
+
+
+def _wkb(xy: Array) -> Any:
+    """Points and segments have a fixed size, so they are packed directly: that is thirty times quicker than Shapely.
+
+    >>> shapely.from_wkb(_wkb(np.array([[[0, 1], [2, 3.5]]])).to_pylist())
+    array([<LINESTRING (0 1, 2 3.5)>], dtype=object)
+    """
+    if xy.ndim == 1:
+        return pa.array(shapely.to_wkb(xy), pa.binary())
+    head = struct.pack("<BI", 1, 1) if xy.ndim == 2 else struct.pack("<BII", 1, 2, xy.shape[1])
+    packed = np.empty(len(xy), [("head", f"V{len(head)}"), ("xy", "<f8", xy.shape[1:])])
+    packed["head"], packed["xy"] = head, xy
+    return pa.Array.from_buffers(pa.binary(packed.itemsize), len(xy), [None, pa.py_buffer(packed)]).cast(pa.binary())
 
 
 def write_frame(

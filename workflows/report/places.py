@@ -15,7 +15,7 @@ from sar2map.pipeline.registration import Registration
 from sar2map.solvers.compute import Array
 
 LOOK_PX = 640  # the side of a close look: about a screenful, at one pixel for one
-ERROR_CELLS = 160  # along the scene's longer side
+ERROR_CELLS = 160  # at least, along the scene's longer side: over terrain the error varies within the record's cells
 NEIGHBOURS = 12  # matches; among fewer, one bad line would pass for a bad place
 
 
@@ -32,7 +32,7 @@ class Errors:
         if registration.reason is not None or not registration.errors:
             return None
         width, height = registration.size
-        cell_px = math.ceil(max(width, height) / ERROR_CELLS)
+        cell_px = math.ceil(min(max(width, height) / ERROR_CELLS, registration.errors.cell_px))
         shape = math.ceil(height / cell_px), math.ceil(width / cell_px)
         centres = np.minimum(cell_centres(shape, cell_px), (width - 0.5, height - 0.5))
         ce90_m = np.where(whole.has_data(centres), registration.ce90_at(centres), np.nan).reshape(shape)
