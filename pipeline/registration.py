@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -113,6 +113,14 @@ class Registration:
     @property
     def status(self) -> str:
         return "registered" if self.reason is None else "refused"
+
+    def widened(self, added_m: float) -> Registration:
+        """With another error that all of a registered scene shares."""
+        assert self.errors and self.accuracy
+        ce90_m = math.hypot(self.accuracy.ce90_m, added_m)
+        in_place = self.accuracy.in_place or self.accuracy.correction_m <= added_m
+        errors = self.errors.widened(np.full(self.errors.ce90_m.shape, added_m))
+        return replace(self, errors=errors, accuracy=replace(self.accuracy, ce90_m=ce90_m, in_place=in_place))
 
     def ce90_at(self, pixels: Array) -> Array:
         """In metres, for pixels `(n, 2)` of a registered scene."""

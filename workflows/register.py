@@ -6,9 +6,13 @@ import logging
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from sar2map.pipeline.clicks.points import read_clicks
+from sar2map.pipeline.clicks.stage import accounted, guided
 from sar2map.pipeline.contest import Contest, contend
+from sar2map.pipeline.extract import View
 from sar2map.pipeline.fit.forced import with_model
 from sar2map.pipeline.judge.accuracy import error_map, measure_accuracy
 from sar2map.pipeline.judge.findings import Findings
@@ -16,6 +20,7 @@ from sar2map.pipeline.judge.verdict import check_model, check_parts, check_place
 from sar2map.pipeline.judge.words import notes_on, reason_for
 from sar2map.pipeline.large.sweep import sweep
 from sar2map.pipeline.locate.candidates import locate
+from sar2map.pipeline.locate.place import Place
 from sar2map.pipeline.locate.scope import Scope
 from sar2map.pipeline.locate.views import first_views
 from sar2map.pipeline.options import Options
@@ -42,6 +47,7 @@ def register(
     pixel_size: float | Sequence[float] | None = None,
     solver: str | Solver = "relaxation",
     *,
+    control_points: Any = None,
     dem: Any = None,
     dem_heights: str | None = None,
     look_azimuth: float | None = None,
@@ -57,7 +63,8 @@ def register(
 ) -> Result:
     """Place a SAR scene on a vector map. Nothing is written until `result.write(folder)`.
 
-    `scene` is a path, an open rasterio dataset or an array; `maps` is a path, a GeoDataFrame or a list of them.
+    `scene` is a path, an open rasterio dataset or an array; `maps` is a path, a GeoDataFrame, a reference raster or a
+    list of them. `control_points` are rough clicks: a QGIS `.points` file, or rows of (column, row, x, y).
     `pixel_size` (metres, good to 10 %; a pair gives column and row spacing) is for a scene with no georeferencing.
     `search_radius` (metres) narrows or widens the search around the georeferencing, and `ignore_georeferencing`
     searches the whole map. `model` fixes the transform; the other options override what is detected in the files.
@@ -74,12 +81,14 @@ def register(
     )
     with own_threads_only(), open_scene(scene, band, units) as opened:
         opened_maps = open_maps(maps, layer, where, map_crs, dem is not None, pixel_m(opened, options.spacing_m))
-        watch = Stopwatch()
-        flat = Setting(opened, opened_maps, Scope.of(opened, DrapedMaps(opened_maps), options))
+        clicks, watch = read_clicks(control_points, opened, opened_maps), Stopwatch()
+        flat = Setting(opened, opened_maps, Scope.of(opened, DrapedMaps(opened_maps), options, clicks))
         with watch("terrain") if dem is not None else nullcontext():
             settings = settle(flat, dem, options)
+        if dem is None and (afresh := flat.scope.afresh(options)):
+            settings.append(replace(flat, scope=afresh))
         registration = best_of(settings, lambda setting: with_references(_run_stages, setting, options, watch))
-        return Result.of(registration, opened, opened_maps, given)
+        return Result.of(accounted(registration, clicks), opened, opened_maps, given)
 
 
 def _run_stages(setting: Setting, options: Options, watch: Stopwatch) -> Registration:
@@ -91,8 +100,7 @@ def _run_stages(setting: Setting, options: Options, watch: Stopwatch) -> Registr
     )
     if scene.flaw:
         return outcome
-    contest, searched = _find_place(scene, maps, scope, options, watch)
-    checks, findings = check_place(contest), None
+    (contest, checks, searched, is_pinned), findings = _find_place(scene, maps, scope, options, watch), None
     if contest and (examination := contest.examination):
         with watch("judge"):
             findings = sweep(scene, maps, examination, options.solver) if passed(checks) else Findings.of(examination)
@@ -100,7 +108,9 @@ def _run_stages(setting: Setting, options: Options, watch: Stopwatch) -> Registr
                 findings, strained = with_model(findings, options.models[0])
                 checks.append(check_model(strained))
             accuracy = measure_accuracy(findings, scope.size, is_placed)
-            checks += [*check_parts(findings, accuracy.ce90_m, examination.fit.score), *check_relief(examination)]
+            checks += check_parts(findings, accuracy.ce90_m, examination.fit.score, is_pinned) + check_relief(
+                examination
+            )
         outcome = replace(
             outcome,
             georeferencing=findings.georeferencing,
@@ -113,23 +123,28 @@ def _run_stages(setting: Setting, options: Options, watch: Stopwatch) -> Registr
     return replace(outcome, reason=reason_for(checks, findings, scope, maps), checks=tuple(checks), search=searched)
 
 
-def _find_place(
-    scene: Scene, maps: Maps, scope: Scope, options: Options, watch: Stopwatch
-) -> tuple[Contest | None, dict[str, Any]]:
-    """Widen the search until one placement is beyond doubt. If no view is placed, the first explains the refusal."""
-    failed: list[tuple[Contest | None, dict[str, Any]]] = []
+def _find_place(scene: Scene, maps: Maps, scope: Scope, options: Options, watch: Stopwatch) -> Place:
+    """Try each view in turn. If none is placed, the first explains the refusal."""
+    failed: list[Place] = []
     for view in watch.each("extract", first_views(scene, maps, scope)):
         log.info("Found %d lines in the scene", len(view.lines.segments))
-        contest = Contest(view)
-        for search in scope.searches:
-            with watch("pose"):
-                candidates = locate(view, maps, scope, search)
-            with watch("solve"):  # match, fit, and examine part by part
-                contest = contend(contest, candidates, maps, scope.georeferencing is not None, options.solver)
-            if is_beyond_doubt(contest):
-                break
-        searched = {"solver": options.solver_name, "looks": view.looks, **scope.describe(maps, view.box, search)}
-        if passed(check_place(contest)):
-            return contest, searched
-        failed = failed or [(contest, searched)]
-    return failed[0] if failed else (None, {})
+        search = partial(_search, view, maps, scope, options, watch)
+        place = guided(search, view, maps, scope, options.solver, watch) if scope.clicks else search()
+        place = place._replace(search={"solver": options.solver_name, "looks": view.looks, **place.search})
+        if passed(place.checks):
+            return place
+        failed = failed or [place]
+    return failed[0] if failed else Place(None, check_place(None), {})
+
+
+def _search(view: View, maps: Maps, scope: Scope, options: Options, watch: Stopwatch) -> Place:
+    """Widen the search until one placement is beyond doubt."""
+    contest = Contest(view)
+    for search in scope.searches:
+        with watch("pose"):
+            candidates = locate(view, maps, scope, search)
+        with watch("solve"):  # match, fit, and examine part by part
+            contest = contend(contest, candidates, maps, scope.georeferencing is not None, options.solver)
+        if is_beyond_doubt(contest):
+            break
+    return Place(contest, check_place(contest), scope.describe(maps, view.box, search))

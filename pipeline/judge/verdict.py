@@ -104,9 +104,11 @@ def is_beyond_doubt(contest: Contest) -> bool:
     return remainder >= BEYOND_DOUBT and lead >= FAR_AHEAD * contest.fits[0].merit and is_whole
 
 
-def check_parts(findings: Findings, ce90_m: float, evidence: float) -> list[Check]:
+def check_parts(findings: Findings, ce90_m: float, evidence: float, is_pinned: bool = False) -> list[Check]:
     """Is it right everywhere, and precisely enough?"""
-    least = max(LEAST_CONFIRMED[evidence > FAINT_SCORE], PER_SHARE / max(evidence, LEAST_EVIDENCE))
+    least = max(
+        LEAST_CONFIRMED[evidence > FAINT_SCORE], 0.0 if is_pinned else PER_SHARE / max(evidence, LEAST_EVIDENCE)
+    )
     least = max(least, MOSTLY * (findings.shown < SELDOM_SHOWN))
     pixel_m = math.sqrt(abs(np.linalg.det(findings.to_metres)))
     return [

@@ -79,7 +79,7 @@ def locate(view: View, maps: Maps, scope: Scope, search: Search) -> list[Candida
             search = replace(search, shift=WIDEST_SEARCH * side(view.box) / 2)
         margin_px = scope.margin_px(view.box, search) + WARP_MARGIN_PX * view.looks / 2
         map_lines = read_lines(maps, georeferencing, moved_box(view.box, Transform(), margin_px), view)
-        found = _locate_near(view, map_lines, georeferencing, Transform(), search, np.divide(scope.size, 2))
+        found = locate_near(view, map_lines, georeferencing, Transform(), search, np.divide(scope.size, 2))
         is_unclear = len(found) > 1 and found[0].score < STANDS_OUT * found[1].score
         return [] if is_unclear and search is scope.searches[0] else found  # a later search comes back to them
     spacings = scope.spacings_m(maps, view.box)
@@ -96,12 +96,12 @@ def locate_window(
     points = corners(view.box)
     plane = Transform("affine", np.linalg.lstsq(np.column_stack([points, np.ones(4)]), guess(points))[0].T)
     box = moved_box(view.box, plane, shift_px + WARP_MARGIN_PX * view.looks / 2)
-    return _locate_near(
+    return locate_near(
         view, read_lines(maps, georeferencing, box, view, ignored), georeferencing, plane, Search(shift_px, 0.0)
     )
 
 
-def _locate_near(
+def locate_near(
     view: View,
     map_lines: MapLines,
     georeferencing: Georeferencing,

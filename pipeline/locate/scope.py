@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from sar2map.pipeline.boxes import Box, corners, moved_box, side
+from sar2map.pipeline.clicks.points import Clicks
+from sar2map.pipeline.clicks.starts import starts_near
 from sar2map.pipeline.errors import InputError
 from sar2map.pipeline.options import Options
 from sar2map.pipeline.read.georeferencing import Georeferencing
@@ -38,21 +40,26 @@ class Scope:
     georeferencing: Georeferencing | None  # the scene's own, unless it has none or is to be ignored
     searches: tuple[Search, ...]
     spacing_m: tuple[float, float] | None  # from column to column and from row to row, if it is known
+    clicks: Clicks | None = None
 
     @classmethod
-    def of(cls, scene: Scene, maps: Maps, options: Options) -> Scope:
+    def of(cls, scene: Scene, maps: Maps, options: Options, clicks: Clicks | None = None) -> Scope:
         """Raises if no search could succeed."""
         size, own = (scene.width, scene.height), scene.georeferencing
         if own is None or options.ignore_georeferencing:
             if options.models == ("shift",):
                 raise InputError("A shift cannot place a scene that has no georeferencing: choose another --model.")
-            return cls(size, None, (ANYWHERE,), options.spacing_m or (_spacing_m(own, size) if own else None))
+            if clicks and len(clicks.pixels) < 2:
+                raise InputError(
+                    "One control point cannot start a scene that has no georeferencing: give two or three."
+                )
+            return cls(size, None, (ANYWHERE,), options.spacing_m or (_spacing_m(own, size) if own else None), clicks)
         if options.spacing_m:
             log.warning("The scene is georeferenced, so --pixel-size is not used without --ignore-georeferencing")
         spacing_m = _spacing_m(own, size)
         radius_px = options.search_radius_m / min(spacing_m) if options.search_radius_m else FAR.shift
         narrower = [replace(search, shift=min(search.shift, radius_px)) for search in (SHIFTED, TURNED, NEAR, FAINT)]
-        scope = cls(size, own, tuple(dict.fromkeys([*narrower, replace(FAR, shift=radius_px)])), spacing_m)
+        scope = cls(size, own, tuple(dict.fromkeys([*narrower, replace(FAR, shift=radius_px)])), spacing_m, clicks)
         limit_px = max(WIDEST_SEARCH // 2 * max(size), FAR.shift)
         if radius_px > limit_px:
             raise InputError(
@@ -61,11 +68,29 @@ class Scope:
             )
         whole = (0, 0, *size)
         if not maps.overlaps(own, moved_box(whole, Transform(), scope.margin_px(whole, scope.searches[-1]))):
+            if afresh := scope.afresh(options):
+                return afresh
             raise InputError(
                 "The map does not overlap the scene: check the map and its CRS or, if the scene is badly placed, "
                 "give --search-radius or --ignore-georeferencing."
             )
         return scope
+
+    def reaches(self, guess: Transform) -> bool:
+        """Whether the widest search around the georeferencing takes in this affine correction."""
+        search, centre = self.searches[-1], np.divide(self.size, 2)
+        is_near = np.linalg.norm(guess(centre) - centre) <= search.shift
+        return bool(is_near and np.linalg.norm(guess.matrix[:, :2] - np.eye(2), 2) <= search.drift)
+
+    def afresh(self, options: Options) -> Scope | None:
+        """The same with the georeferencing ignored, if most of the control points say that it is beyond correcting."""
+        clicks, own = self.clicks, self.georeferencing
+        if not (clicks and own and len(clicks.pixels) > 1) or options.models == ("shift",):
+            return None
+        reached = [len(each.pixels) for each in starts_near(clicks, own, 1) if self.reaches(each.guess)]
+        if 2 * max(reached, default=0) > len(clicks.pixels):
+            return None
+        return replace(self, georeferencing=None, searches=(ANYWHERE,), spacing_m=options.spacing_m or self.spacing_m)
 
     def margin_px(self, box: Box, search: Search) -> float:
         """How far a search can move any part of a box. It turns and scales about the scene's centre."""

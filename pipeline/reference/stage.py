@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -50,13 +49,13 @@ def with_references(run: Run, setting: Setting, options: Options, watch: Stopwat
     if is_alone and (found := _by_tie(tie(0, own, np.eye(2, 3)), own, setting, options, watch)):
         return found
     found = run(setting, options, watch)
-    if found.errors and found.transform and found.matches:
+    if found.errors and found.accuracy and found.transform and found.matches:
         start, used = nearest_affine(found.transform, found.size), set(found.matches.features[:, 0].tolist())
         ties = {k: tie(k, found.georeferencing, start) for k in images.keys() & used}
         if is_alone and (tied := _by_tie(ties.get(0), found.georeferencing, setting, options, watch)):
             return replace(tied, search=found.search | tied.search)
-        if unlike := [images[k] for k in ties if not ties[k]]:
-            found = _widened(found, max(each.pixel_m for each in unlike))
+        if unlike := [images[k].pixel_m for k in ties if not ties[k]]:
+            found = found.widened(UNLIKE_PX * max(found.accuracy.pixel_m * found.search["looks"], *unlike))
     if len(rasters) == len(maps.sources):
         return found
     vectors = copy.copy(maps)
@@ -93,15 +92,6 @@ def _by_tie(
         error_map(findings),
     )
     return found if passed(checks) else None
-
-
-def _widened(found: Registration, reference_m: float) -> Registration:
-    assert found.errors and found.accuracy
-    added_m = UNLIKE_PX * max(found.accuracy.pixel_m * found.search["looks"], reference_m)
-    errors, accuracy = found.errors.widened(np.full(found.errors.ce90_m.shape, added_m)), found.accuracy
-    is_slight = accuracy.correction_m <= math.hypot(accuracy.ce90_m, added_m)
-    accuracy = replace(accuracy, ce90_m=math.hypot(accuracy.ce90_m, added_m), in_place=accuracy.in_place or is_slight)
-    return replace(found, errors=errors, accuracy=accuracy)
 
 
 def _under_vectors(both: Registration, alone: Registration, names: str) -> Registration:

@@ -1,0 +1,153 @@
+"""Seek a view where the control points say, weigh that against the usual search, and name those that are wrong."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sar2map.pipeline.boxes import moved_box
+from sar2map.pipeline.clicks.evidence import agreeing, credit
+from sar2map.pipeline.clicks.points import Clicks
+from sar2map.pipeline.clicks.starts import ROUGH_PX, Start, starts_anywhere, starts_near
+from sar2map.pipeline.contest import SAME_PLACE_PX, Contest, contend, gaps_px
+from sar2map.pipeline.errors import InputError
+from sar2map.pipeline.examine.examination import examine
+from sar2map.pipeline.extract import View
+from sar2map.pipeline.fit.fit import Fit
+from sar2map.pipeline.judge.verdict import BEYOND_DOUBT, check_place, is_beyond_doubt
+from sar2map.pipeline.judge.words import heading
+from sar2map.pipeline.locate.candidates import WARP_MARGIN_PX, Candidate, locate_near, read_lines
+from sar2map.pipeline.locate.place import Place
+from sar2map.pipeline.locate.scope import TURNED, Scope
+from sar2map.pipeline.read.maps import Maps
+from sar2map.pipeline.registration import LINE_KINDS, Check, Registration
+from sar2map.pipeline.stopwatch import Stopwatch
+from sar2map.solvers.problem import Solver
+from sar2map.solvers.vote import Search
+
+MOST_LEAD = 8.0  # log odds that clicks can give one placement over another: all of them may be a field off
+WIDEST_DRIFT = 0.2  # of turn and scale, that clicks close together leave to be searched
+MOST_NAMED = 5
+
+
+def guided(
+    search_widely: Callable[[], Place], view: View, maps: Maps, scope: Scope, solver: Solver, watch: Stopwatch
+) -> Place:
+    """Clicks never hide a better place: the usual search runs too, unless theirs is found beyond doubt."""
+    clicks, own = scope.clicks, scope.georeferencing
+    assert clicks
+    usual = search_widely() if own else None
+    if usual and usual.contest and is_beyond_doubt(usual.contest):
+        return usual
+    if own:
+        starts = [each for each in starts_near(clicks, own, view.looks) if scope.reaches(each.guess)]
+    else:
+        starts = starts_anywhere(clicks, maps, scope.spacing_m, view.looks)
+    contests, description = [], {"scope": "near the control points"}
+    for start in starts:
+        with watch("solve"):
+            contest = contend(Contest(view), _near(start, view, maps), maps, bool(own), solver)
+            if not own:  # its neighbours on a regular grid are its rivals
+                contest = contend(contest, _propose(start, view, maps, TURNED), maps, False, solver)
+        if not own and is_beyond_doubt(contest):
+            return Place(contest, check_place(contest), description)
+        contests.append(contest)
+    if not own:
+        with suppress(InputError):  # the map is too wide to search without the clicks
+            usual = search_widely()
+    found = _weighed(contests, usual.contest if usual else None, clicks, maps, solver)
+    return found._replace(search=usual.search if usual else description)
+
+
+def _near(start: Start, view: View, maps: Maps) -> list[Candidate]:
+    shift = ROUGH_PX * view.looks
+    drift = min(shift / 2 / max(math.sqrt(start.pixels.var(axis=0).sum()), 1), WIDEST_DRIFT)
+    searches = [Search(shift, 0.0, by_kind=True)] * start.is_shift
+    searches += [Search(shift, math.degrees(drift), drift)] * (len(start.pixels) > 1)
+    found = [each for search in searches for each in _propose(start, view, maps, search)]
+    found = [
+        each for each in found if np.abs(each.transform(start.pixels) - start.guess(start.pixels)).max() < 2 * shift
+    ]
+    as_clicked = Candidate(start.georeferencing, start.guess, 0.0, np.ones(len(LINE_KINDS)))
+    return [*sorted(found, key=lambda each: -each.score), as_clicked]
+
+
+def _propose(start: Start, view: View, maps: Maps, search: Search) -> list[Candidate]:
+    pivot = start.pixels.mean(axis=0)
+    margin_px = search.shift + search.drift * np.abs(np.reshape(view.box, (2, 2)) - pivot).max() * math.sqrt(2)
+    box = moved_box(view.box, start.guess, margin_px + WARP_MARGIN_PX * view.looks / 2)
+    lines = read_lines(maps, start.georeferencing, box, view)
+    return locate_near(view, lines, start.georeferencing, start.guess, search, start.guess(pivot))
+
+
+class _Entry(NamedTuple):
+    fit: Fit
+    contest: Contest
+    credit: float
+
+    @property
+    def merit(self) -> float:
+        return self.fit.merit - self.contest.breadth
+
+    def is_apart_from(self, other: Fit) -> bool:
+        transform = self.fit.transform.scaled(self.contest.view.looks)
+        return bool(np.percentile(gaps_px(other, transform, self.fit.overlay.georeferencing), 25) > SAME_PLACE_PX)
+
+
+def _weighed(contests: list[Contest], usual: Contest | None, clicks: Clicks, maps: Maps, solver: Solver) -> Place:
+    """The best placement of all, with the clicks counted in its checks.
+
+    What the `usual` search found is not charged for clicks that miss it: they may all be wrong.
+    """
+    entries = [_Entry(fit, each, credit(fit, clicks)) for each in contests for fit in each.fits]
+    entries += [_Entry(fit, usual, max(credit(fit, clicks), 0.0)) for fit in usual.fits] if usual else []
+    if not entries:
+        return Place(None, check_place(None), {})
+    best, contest, gain = max(entries, key=lambda entry: entry.merit + entry.credit)
+    if best is not contest.fits[0]:
+        contest = replace(contest, fits=[best], examination=examine(best, maps, solver))
+    leads = [min(gain - each.credit, MOST_LEAD) - each.merit for each in entries if each.is_apart_from(best)]
+    leads += [min(gain, MOST_LEAD) - contest.echo * best.merit] * bool(contest.echo)
+    added = {"evidence": gain, "variety": gain, "rival": min([gain, *leads])}
+    checks = [
+        _with(check, added.get(check.name, 0.0)) for check in check_place(replace(contest, fits=[best], echo=0.0))
+    ]
+    is_pinned = gain > 0 and agreeing(best, clicks).sum() > 1 and not best.best.is_pliable
+    return Place(contest, checks, {}, bool(is_pinned))
+
+
+def _with(check: Check, added: float) -> Check:
+    value = float(check.value + added)
+    return Check(check.name, f"{check.meaning}, with the control points", value, check.limit, value >= check.limit)
+
+
+def accounted(registration: Registration, clicks: Clicks | None) -> Registration:
+    """With each click's miss in the record, and a note on those that the image contradicts."""
+    if clicks is None:
+        return registration
+    georeferencing, transform, accuracy = registration.georeferencing, registration.transform, registration.accuracy
+    if not (registration.reason is None and georeferencing and transform and accuracy):
+        return registration
+    placed = transform(clicks.pixels)
+    misses_m = (clicks.targets(georeferencing) - placed) @ georeferencing.jacobian_m(placed.mean(axis=0)).T
+    sizes_m = np.linalg.norm(misses_m, axis=1)
+    wrong = sizes_m > ROUGH_PX * registration.search["looks"] * accuracy.pixel_m + registration.ce90_at(clicks.pixels)
+    if not wrong.all() and any(each.name == "evidence" and each.value < BEYOND_DOUBT for each in registration.checks):
+        # A faint fit may have taken the wrong side of the streets, and then the clicks are as likely to be right.
+        registration = registration.widened(float(np.linalg.norm(misses_m[~wrong].mean(axis=0))))
+    notes = [
+        f"The image contradicts control point {number}, at column {column:,.0f} and row {row:,.0f}: its coordinates "
+        f"lie {heading(miss_m)} of that pixel, and it was not followed."
+        for number, (column, row), miss_m in zip(
+            clicks.numbers[wrong], clicks.pixels[wrong], misses_m[wrong], strict=True
+        )
+    ]
+    more = [f"It contradicts {len(notes) - MOST_NAMED} more control points."] * (len(notes) > MOST_NAMED)
+    record: dict[str, Any] = {"misses_m": sizes_m.round(1).tolist(), "contradicted": clicks.numbers[wrong].tolist()}
+    notes = [*registration.notes, *notes[:MOST_NAMED], *more]
+    return replace(registration, notes=tuple(notes), search=registration.search | {"control_points": record})
