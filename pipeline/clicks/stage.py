@@ -32,6 +32,7 @@ from sar2map.solvers.vote import Search
 
 MOST_LEAD = 8.0  # log odds that clicks can give one placement over another: all of them may be a field off
 WIDEST_DRIFT = 0.2  # of turn and scale, that clicks close together leave to be searched
+MISS_TO_CE90 = 1.5  # as from a root mean square
 MOST_NAMED = 5
 
 
@@ -139,7 +140,7 @@ def accounted(registration: Registration, clicks: Clicks | None) -> Registration
     wrong = sizes_m > ROUGH_PX * registration.search["looks"] * accuracy.pixel_m + registration.ce90_at(clicks.pixels)
     if not wrong.all() and any(each.name == "evidence" and each.value < BEYOND_DOUBT for each in registration.checks):
         # A faint fit may have taken the wrong side of the streets, and then the clicks are as likely to be right.
-        registration = registration.widened(float(np.linalg.norm(misses_m[~wrong].mean(axis=0))))
+        registration = registration.widened(MISS_TO_CE90 * float(np.linalg.norm(misses_m[~wrong].mean(axis=0))))
     notes = [
         f"The image contradicts control point {number}, at column {column:,.0f} and row {row:,.0f}: its coordinates "
         f"lie {heading(miss_m)} of that pixel, and it was not followed."
