@@ -78,6 +78,8 @@ def _register(parser: Parser) -> None:
     maps = parser.add_argument("maps", metavar="MAP", nargs="+", help="lines or polygons; optional with --dem")
     maps.required, maps.default = False, []  # nargs="*" would not take maps that follow an option
     parser.add_argument("-o", "--output", metavar="DIR", required=True, help="the folder for the result")
+    clicks = "two or three rough clicks, for a scene that is refused: QGIS's .points, or rows of column,row,x,y"
+    parser.add_argument("--control-points", metavar="FILE", help=clicks)
     _solver(parser)
     _registration(parser)
     _terrain(parser)

@@ -108,6 +108,8 @@ def chosen_options(options: dict[str, Any]) -> dict[str, Any]:
     """The options of `register`, checked, with its defaults filled in: spelling one out is not another setting."""
     given = inspect.signature(sar2map.register).bind_partial(**options)
     given.apply_defaults()
+    if given.arguments["control_points"] is not None:
+        raise InputError("Control points belong to one scene: give them to register, for that scene.")
     Options.checked(**{name: given.arguments[name] for name in inspect.signature(Options.checked).parameters})
     return given.arguments
 

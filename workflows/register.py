@@ -128,8 +128,8 @@ def _find_place(scene: Scene, maps: Maps, scope: Scope, options: Options, watch:
     failed: list[Place] = []
     for view in watch.each("extract", first_views(scene, maps, scope)):
         log.info("Found %d lines in the scene", len(view.lines.segments))
-        search = partial(_search, view, maps, scope, options, watch)
-        place = guided(search, view, maps, scope, options.solver, watch) if scope.clicks else search()
+        search = partial(_search, view, maps, options, watch)
+        place = guided(search, view, maps, scope, options.solver, watch) if scope.clicks else search(scope)
         place = place._replace(search={"solver": options.solver_name, "looks": view.looks, **place.search})
         if passed(place.checks):
             return place
@@ -137,7 +137,7 @@ def _find_place(scene: Scene, maps: Maps, scope: Scope, options: Options, watch:
     return failed[0] if failed else Place(None, check_place(None), {})
 
 
-def _search(view: View, maps: Maps, scope: Scope, options: Options, watch: Stopwatch) -> Place:
+def _search(view: View, maps: Maps, options: Options, watch: Stopwatch, scope: Scope) -> Place:
     """Widen the search until one placement is beyond doubt."""
     contest = Contest(view)
     for search in scope.searches:

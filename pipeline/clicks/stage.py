@@ -19,11 +19,11 @@ from sar2map.pipeline.errors import InputError
 from sar2map.pipeline.examine.examination import examine
 from sar2map.pipeline.extract import View
 from sar2map.pipeline.fit.fit import Fit
-from sar2map.pipeline.judge.verdict import BEYOND_DOUBT, check_place, is_beyond_doubt
+from sar2map.pipeline.judge.verdict import BEYOND_DOUBT, check_place, is_beyond_doubt, passed
 from sar2map.pipeline.judge.words import heading
 from sar2map.pipeline.locate.candidates import WARP_MARGIN_PX, Candidate, locate_near, read_lines
 from sar2map.pipeline.locate.place import Place
-from sar2map.pipeline.locate.scope import TURNED, Scope
+from sar2map.pipeline.locate.scope import TURNED, Scope, spacing_m
 from sar2map.pipeline.read.maps import Maps
 from sar2map.pipeline.registration import LINE_KINDS, Check, Registration
 from sar2map.pipeline.stopwatch import Stopwatch
@@ -37,12 +37,12 @@ MOST_NAMED = 5
 
 
 def guided(
-    search_widely: Callable[[], Place], view: View, maps: Maps, scope: Scope, solver: Solver, watch: Stopwatch
+    search_widely: Callable[[Scope], Place], view: View, maps: Maps, scope: Scope, solver: Solver, watch: Stopwatch
 ) -> Place:
     """Clicks never hide a better place: the usual search runs too, unless theirs is found beyond doubt."""
     clicks, own = scope.clicks, scope.georeferencing
     assert clicks
-    usual = search_widely() if own else None
+    usual = search_widely(scope) if own else None
     if usual and usual.contest and is_beyond_doubt(usual.contest):
         return usual
     if own:
@@ -59,8 +59,11 @@ def guided(
             return Place(contest, check_place(contest), description)
         contests.append(contest)
     if not own:
+        found = _weighed(contests, None, clicks, maps, solver)
+        if found.contest and passed(found.checks):  # then only a rival is sought, which has pixels of the same size
+            scope = replace(scope, spacing_m=spacing_m(found.contest.fits[0].overlay.georeferencing, scope.size))
         with suppress(InputError):  # the map is too wide to search without the clicks
-            usual = search_widely()
+            usual = search_widely(scope)
     found = _weighed(contests, usual.contest if usual else None, clicks, maps, solver)
     return found._replace(search=usual.search if usual else description)
 
@@ -115,11 +118,10 @@ def _weighed(contests: list[Contest], usual: Contest | None, clicks: Clicks, map
     leads = [min(gain - each.credit, MOST_LEAD) - each.merit for each in entries if each.is_apart_from(best)]
     leads += [min(gain, MOST_LEAD) - contest.echo * best.merit] * bool(contest.echo)
     added = {"evidence": gain, "variety": gain, "rival": min([gain, *leads])}
-    checks = [
-        _with(check, added.get(check.name, 0.0)) for check in check_place(replace(contest, fits=[best], echo=0.0))
-    ]
-    is_pinned = gain > 0 and agreeing(best, clicks).sum() > 1 and not best.best.is_pliable
-    return Place(contest, checks, {}, bool(is_pinned))
+    is_pinned = bool(gain > 0 and agreeing(best, clicks).sum() > 1 and not best.best.is_pliable)
+    checks = check_place(replace(contest, fits=[best], echo=0.0), is_pinned)
+    checks = [_with(check, added.get(check.name, 0.0)) for check in checks]
+    return Place(contest, checks, {}, is_pinned)
 
 
 def _with(check: Check, added: float) -> Check:

@@ -34,14 +34,14 @@ MOST_MISSED = (0.02, 0.011)  # under rolling relief and under rough, which is ha
 MOST_STRAINED = 0.1  # of the confirmed cells may be left off by a model that was asked for
 
 
-def check_place(contest: Contest | None) -> list[Check]:
-    """Is the best placement the right one, and the only one?"""
+def check_place(contest: Contest | None, is_pinned: bool = False) -> list[Check]:
+    """Is the best placement the right one, and the only one? One that `is_pinned` by control points is near."""
     meaning = "Log odds that the map is of this place, against chance"
     if contest is None or contest.examination is None:
         return [_at_least("evidence", meaning, 0.0, LEAST_EVIDENCE)]
     best = contest.examination.fit.best
     entered = max(contest.fits[0].merit, -math.inf if best.transform.seams else best.merit)  # rivals are given no seams
-    credit, flat = _credit(best) - contest.breadth, contest.examination.fit.hypotheses[0]
+    credit, flat = NEAR_CREDIT if is_pinned else _credit(best) - contest.breadth, contest.examination.fit.hypotheses[0]
     relief, is_lost = best.posterior.relief, not best.posterior.trend.is_placed
     is_wild = bool(relief and best.score > FAINT_SCORE and (relief.is_steep or (relief.is_rough and is_lost)))
     is_bent = best.is_rough and best.is_pliable and flat.score < LEAST_EVIDENCE

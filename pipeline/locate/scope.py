@@ -53,13 +53,13 @@ class Scope:
                 raise InputError(
                     "One control point cannot start a scene that has no georeferencing: give two or three."
                 )
-            return cls(size, None, (ANYWHERE,), options.spacing_m or (_spacing_m(own, size) if own else None), clicks)
+            return cls(size, None, (ANYWHERE,), options.spacing_m or (spacing_m(own, size) if own else None), clicks)
         if options.spacing_m:
             log.warning("The scene is georeferenced, so --pixel-size is not used without --ignore-georeferencing")
-        spacing_m = _spacing_m(own, size)
-        radius_px = options.search_radius_m / min(spacing_m) if options.search_radius_m else FAR.shift
+        spacing = spacing_m(own, size)
+        radius_px = options.search_radius_m / min(spacing) if options.search_radius_m else FAR.shift
         narrower = [replace(search, shift=min(search.shift, radius_px)) for search in (SHIFTED, TURNED, NEAR, FAINT)]
-        scope = cls(size, own, tuple(dict.fromkeys([*narrower, replace(FAR, shift=radius_px)])), spacing_m, clicks)
+        scope = cls(size, own, tuple(dict.fromkeys([*narrower, replace(FAR, shift=radius_px)])), spacing, clicks)
         limit_px = max(WIDEST_SEARCH // 2 * max(size), FAR.shift)
         if radius_px > limit_px:
             raise InputError(
@@ -116,6 +116,6 @@ class Scope:
         }
 
 
-def _spacing_m(georeferencing: Georeferencing, size: tuple[int, int]) -> tuple[float, float]:
+def spacing_m(georeferencing: Georeferencing, size: tuple[int, int]) -> tuple[float, float]:
     across, down = np.linalg.norm(georeferencing.jacobian_m(np.divide(size, 2)), axis=0).tolist()
     return across, down
