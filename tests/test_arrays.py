@@ -169,3 +169,31 @@ def test_a_large_lazy_array_is_computed_once_and_leaves_nothing_behind(site, mon
 def test_what_is_no_image_is_named(site, array, words):
     with pytest.raises(sar2map.InputError, match=words):
         sar2map.register(array, site[0].map)
+
+
+def test_a_result_shows_itself_and_users_text_stays_text(site, tmp_path):
+    simulation, _, result = site
+    assert result._repr_html_().count("<image") == 2
+    assert "Registered</b>: vv" in result._repr_html_()
+    scene = simulation.write(tmp_path)[0].rename(tmp_path / "<i>.tif")
+    refused = sar2map.register(np.ones((80, 80)), simulation.map)._repr_html_()
+    assert "one constant value" in refused
+    sar2map.register(scene, simulation.map).write(tmp_path / "out", outputs="")
+    scene.unlink()
+    page = sar2map.load(tmp_path / "out")._repr_html_()
+    assert "&lt;i&gt;.tif" in page
+    assert "<image" not in page
+
+
+@pytest.mark.parametrize(("turn_deg", "is_upright"), [(0.0, True), (0.3, False)])
+def test_a_turn_that_is_too_small_to_matter_is_dropped(tmp_path, turn_deg, is_upright):
+    simulation = simulate(5, (320, 288), rotation_deg=turn_deg, parcel_px=20, looks=16)
+    scene, _ = simulation.write(tmp_path)
+    with rasterio.open(scene, "r+") as file:
+        file.transform = file.transform * Affine.rotation(2)
+    result = sar2map.register(scene, simulation.map)
+    with rasterio.open(result.write(tmp_path / "out", outputs="raster")["raster"]) as file:
+        assert (file.transform.b == file.transform.d == 0) == is_upright
+        np.testing.assert_array_equal(file.read(1), simulation.image)
+        np.testing.assert_allclose(file.transform * CORNERS.T, result.pixel_to_map(*CORNERS.T), rtol=0, atol=0.01)
+    assert rms_px(simulation, result) < 0.2

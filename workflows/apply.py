@@ -8,9 +8,10 @@ from typing import Any
 
 from sar2map.pipeline.errors import InputError
 from sar2map.pipeline.export.carry import check_overlap, placement_of
-from sar2map.pipeline.export.carry_vectors import carry_vectors, chosen_layers, holds_vectors
+from sar2map.pipeline.export.carry_vectors import carry_vectors, chosen_layers, holds_vectors, none_in_scene
 from sar2map.pipeline.export.folder import HEIGHTS, RECORD, PathLike, as_path, check_files, staged_file
 from sar2map.pipeline.export.grid import GridChoice
+from sar2map.pipeline.export.labels import Labels
 from sar2map.pipeline.export.placement import Placement, lattice
 from sar2map.pipeline.export.raster import write_placed, write_resampled
 from sar2map.pipeline.export.resample import Resampler
@@ -23,6 +24,7 @@ from sar2map.pipeline.read.scene import open_scene
 from sar2map.workflows.result import Result, load
 
 VALUE_KINDS = (*UNITS, "classes")
+TIFF_SUFFIXES = (".tif", ".tiff")
 
 
 def apply(
@@ -37,6 +39,7 @@ def apply(
     crs: Any = None,
     resolution: float | None = None,
     like: PathLike | None = None,
+    attribute: str | None = None,
     layer: str | None = None,
     map_crs: Any = None,
     overwrite: bool = False,
@@ -51,7 +54,8 @@ def apply(
     folder or container; `crs` and `resolution`, or `like`, choose the grid. `target` is a GeoTIFF.
 
     Vectors: `from_pixels` says that the coordinates are columns and rows whatever CRS the file states; `map_crs`
-    replaces that CRS; `layer` chooses one layer; `crs` is that of `target`, whose suffix names its format.
+    replaces that CRS; `layer` chooses one layer; `crs` is that of `target`, whose suffix names its format. With
+    `to_pixels` and a GeoTIFF as `target` they are burnt as labels: each feature's `attribute`, or else 1.
     """
     records = [] if isinstance(result, Result) else [result, as_path(result) / RECORD, as_path(result) / HEIGHTS]
     result = result if isinstance(result, Result) else load(result)
@@ -64,13 +68,18 @@ def apply(
     name = _raster_name(source, band)
     if name is None:
         _reject("vectors", units=units, band=band, resolution=resolution, like=like)
-        layers = chosen_layers(source, layer, many=target.suffix.lower() == ".gpkg")
+        are_labels = to_pixels and target.suffix.lower() in TIFF_SUFFIXES
+        _reject("anything but --to-pixels and a .tif", attribute=None if are_labels else attribute)
+        layers = chosen_layers(source, layer, many=are_labels or target.suffix.lower() == ".gpkg")
         with staged_file(target, overwrite, [*inputs, *(each.file for each in layers)]) as staged:
-            carry_vectors(layers, scene, stated, staged, to_pixels, from_pixels, map_crs, choice.crs)
+            if not are_labels:
+                carry_vectors(layers, scene, stated, staged, to_pixels, from_pixels, map_crs, choice.crs)
+            elif not Labels.of(layers, attribute, map_crs).write(scene, stated, staged):
+                raise none_in_scene(layers)
         return target
     with closing(Raster(name)) as raster, raster.borrow() as dataset:
-        _reject("a raster", from_pixels=from_pixels, layer=layer, map_crs=map_crs)
-        if target.suffix.lower() not in (".tif", ".tiff"):
+        _reject("a raster", from_pixels=from_pixels, attribute=attribute, layer=layer, map_crs=map_crs)
+        if target.suffix.lower() not in TIFF_SUFFIXES:
             raise InputError(f"A raster is written as a GeoTIFF: give a name that ends in .tif, not {target.name}.")
         check_files([target], overwrite, [each for each, _ in band_sources(dataset)])
         values = _values(dataset, units)

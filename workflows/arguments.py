@@ -75,7 +75,9 @@ def _download(parser: Parser) -> None:
 
 def _register(parser: Parser) -> None:
     parser.add_argument("scene", metavar="SCENE", help="any raster that GDAL reads, or a SAFE folder or its zip")
-    maps = parser.add_argument("maps", metavar="MAP", nargs="+", help="lines or polygons; optional with --dem")
+    maps = parser.add_argument(
+        "maps", metavar="MAP", nargs="+", help="lines, polygons or a reference raster; optional with --dem"
+    )
     maps.required, maps.default = False, []  # nargs="*" would not take maps that follow an option
     parser.add_argument("-o", "--output", metavar="DIR", required=True, help="the folder for the result")
     clicks = "two or three rough clicks, for a scene that is refused: QGIS's .points, or rows of column,row,x,y"
@@ -105,6 +107,7 @@ def _apply(parser: Parser) -> None:
     add("--band", metavar="NAME", help="one raster of a folder or container, such as VH")
     add = parser.add_argument_group("for vectors").add_argument
     add("--from-pixels", action="store_true", help="their coordinates are columns and rows, whatever the file says")
+    add("--attribute", metavar="NAME", help="with --to-pixels and a .tif: burn this as the labels (default: 1)")
     add("--layer", metavar="NAME", help="use only this layer")
     add("--map-crs", metavar="CRS", help="their CRS, if it is missing or wrong")
     _grid(parser.add_argument_group("output"))
@@ -132,6 +135,9 @@ def _evaluate(parser: Parser) -> None:
 def _batch(parser: Parser) -> None:
     _many(parser, "a summary", "one for each core")
     _outputs(parser)
+    add = parser.add_argument_group("training labels").add_argument
+    add("--labels", metavar="MAP", help="burn these vectors into each scene's pixels, as labels.tif")
+    add("--attribute", metavar="NAME", help="the value to burn (default: 1)")
 
 
 def _stack(parser: Parser) -> None:

@@ -22,6 +22,7 @@ from sar2map.pipeline.read.maps import open_maps
 from sar2map.pipeline.terrain.tiles import find_tiles
 from sar2map.workflows.batch_task import COLUMNS, Row, SceneTask, absolute
 from sar2map.workflows.cluster import Failure, on_cluster
+from sar2map.workflows.labels import chosen_labels, write_labels
 from sar2map.workflows.tables import write_csv
 
 SUMMARY, FOOTPRINTS = "summary.csv", "footprints.gpkg"
@@ -41,6 +42,8 @@ def batch(
     crs: str | None = None,
     resolution: float | None = None,
     like: PathLike | None = None,
+    labels: PathLike | None = None,
+    attribute: str | None = None,
     **options: Any,
 ) -> geopandas.GeoDataFrame:
     """Register each scene into a folder of its own under `folder`. Returns the summary, one row a scene.
@@ -48,9 +51,11 @@ def batch(
     `options` go to `register`, and `outputs`, `crs`, `resolution` and `like` to `Result.write`. The work runs on
     `workers` local processes, or on the cluster at the address `scheduler`, whose workers must see the same files.
     Finished scenes are skipped unless `overwrite` is set. A scene that fails is recorded, and the rest go on.
+    With `labels`, a map, each registered scene gets `labels.tif`, burnt by `attribute` as in `apply`.
     """
     writing = {"outputs": outputs, "crs": crs, "resolution": resolution, "like": like}
     tasks = plan(scenes, maps, folder, workers, overwrite, writing, options)
+    legend = chosen_labels(labels, attribute, options.get("map_crs"))
     rows = {task.scene: row for task in tasks if (row := task.earlier_row())}
     if rows:
         logger.info("Skipping %d of %d scenes, which have a result from an earlier run", len(rows), len(tasks))
@@ -62,7 +67,9 @@ def batch(
                 task = waiting[index]
                 rows[task.scene] = row = task.failure(row.reason) if isinstance(row, Failure) else row
                 logger.info("[%d/%d] %s: %s", len(rows), len(tasks), row["scene"], _outcome(row))
-    return write_summary([rows[task.scene] for task in tasks], tasks[0].root)
+    summary = write_summary([rows[task.scene] for task in tasks], tasks[0].root)
+    write_labels(legend, [task.folder for task in tasks if rows[task.scene]["status"] != "failed"], overwrite)
+    return summary
 
 
 def plan(

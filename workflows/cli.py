@@ -83,7 +83,7 @@ def _register(scene: str, maps: list[str], output: str, **options: Any) -> int:
     from sar2map.workflows.result import check_grid, check_write
 
     writing = {name: options.pop(name) for name in WRITING if name in options}
-    check_write(output, **writing, inputs=[scene, *maps, *options.get("dem", ())])
+    check_write(output, **writing, inputs=[scene, *maps, *options.get("dem", ()), options.get("control_points")])
     check_grid(scene, options, writing)
     result = sar2map.register(scene, maps, **options)
     return _conclude(result, result.write(output, **writing))

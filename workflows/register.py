@@ -33,6 +33,7 @@ from sar2map.pipeline.stopwatch import Stopwatch
 from sar2map.pipeline.terrain.draped import DrapedMaps
 from sar2map.pipeline.terrain.outcome import best_of
 from sar2map.pipeline.terrain.stage import Setting, settle
+from sar2map.pipeline.upright import upright
 from sar2map.solvers.compute import own_threads_only
 from sar2map.solvers.problem import Solver
 from sar2map.workflows.given import given_options
@@ -107,6 +108,8 @@ def _run_stages(setting: Setting, options: Options, watch: Stopwatch) -> Registr
             if len(options.models) == 1:
                 findings, strained = with_model(findings, options.models[0])
                 checks.append(check_model(strained))
+            else:
+                findings = upright(findings, scope.size)
             accuracy = measure_accuracy(findings, scope.size, is_placed)
             checks += check_parts(findings, accuracy.ce90_m, examination.fit.score, is_pinned) + check_relief(
                 examination

@@ -218,7 +218,9 @@ class Result:
 
     @property
     def input_files(self) -> list[str]:
-        return [self.sources.scene, *self._map_files, *(self.terrain["dem"] if self.terrain else ())]
+        clicks = self.registration.search.get("control_points", {}).get("file")
+        others = [*(self.terrain["dem"] if self.terrain else ()), *([clicks] if clicks else ())]
+        return [self.sources.scene, *self._map_files, *others]
 
     @property
     def _map_files(self) -> list[str]:
@@ -251,6 +253,11 @@ class Result:
         accuracy = self.accuracy
         summary = f"{self.model}, {accuracy.matches} matches, CE90 {accuracy.ce90_m:.3g} m" if accuracy else self.reason
         return f"<Result {self.status}: {summary}>"
+
+    def _repr_html_(self) -> str:
+        from sar2map.workflows.notebook import result_html
+
+        return result_html(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Open maps hold locks, so a copy in another process reopens them."""
@@ -300,7 +307,7 @@ def check_write(
     crs: Any = None,
     resolution: float | None = None,
     like: PathLike | None = None,
-    inputs: Iterable[PathLike] = (),
+    inputs: Iterable[PathLike | None] = (),
 ) -> None:
     """Raise now what `Result.write` would raise about the same arguments. Call it before a long registration.
 

@@ -36,6 +36,7 @@ class Clicks:
     xy: Array  # (n, 2) where the user takes them to lie
     crs: CRS
     numbers: Array  # (n,) of their rows, from 1, with those that are switched off counted
+    file: str | None
 
     def targets(self, georeferencing: Georeferencing) -> Array:
         """`xy` in its pixels; far off where its CRS does not reach."""
@@ -47,8 +48,8 @@ def read_clicks(given: Any, scene: Scene, maps: Maps) -> Clicks | None:
     """Coordinates with no CRS of their own are in the first map's or, with only a DEM, in the scene's."""
     if given is None:
         return None
-    if isinstance(given, str | os.PathLike):
-        stated, names, rows = _read_table(file_name(given))
+    if file := str(Path(file_name(given)).absolute()) if isinstance(given, str | os.PathLike) else None:
+        stated, names, rows = _read_table(file)
     elif hasattr(given, "columns"):
         stated, names, rows = None, list(map(str, given.columns)), given.to_numpy()
     else:
@@ -68,7 +69,7 @@ def read_clicks(given: Any, scene: Scene, maps: Maps) -> Clicks | None:
     crs = stated or (maps.layers[0].crs if maps.layers else scene.georeferencing and scene.georeferencing.crs)
     if crs is None:
         raise InputError("The control points have no CRS: give a map too.")
-    clicks = Clicks(pixels, xy, crs, numbers)
+    clicks = Clicks(pixels, xy, crs, numbers, file)
     if maps.layers and not _reach_the_map(clicks, maps):
         raise InputError(
             f"No control point lies on the map, with its coordinates taken to be in {crs.name}: give x or longitude "

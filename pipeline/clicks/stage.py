@@ -34,6 +34,9 @@ MOST_LEAD = 8.0  # log odds that clicks can give one placement over another: all
 WIDEST_DRIFT = 0.2  # of turn and scale, that clicks close together leave to be searched
 MISS_TO_CE90 = 1.5  # as from a root mean square
 MOST_NAMED = 5
+CURABLE = ("evidence", "rival", "variety")  # the checks that clicks count in
+ADVICE = "Two or three rough clicks, given as --control-points, may also settle it."
+UNHELPED = "The image does not bear out the control points either: check them."
 
 
 def guided(
@@ -131,11 +134,14 @@ def _with(check: Check, added: float) -> Check:
 
 def accounted(registration: Registration, clicks: Clicks | None) -> Registration:
     """With each click's miss in the record, and a note on those that the image contradicts."""
+    if any(check.name in CURABLE and not check.passed for check in registration.checks):
+        registration = replace(registration, reason=f"{registration.reason} {UNHELPED if clicks else ADVICE}")
     if clicks is None:
         return registration
     georeferencing, transform, accuracy = registration.georeferencing, registration.transform, registration.accuracy
+    record: dict[str, Any] = {"file": clicks.file}
     if not (registration.reason is None and georeferencing and transform and accuracy):
-        return registration
+        return replace(registration, search=registration.search | {"control_points": record})
     placed = transform(clicks.pixels)
     misses_m = (clicks.targets(georeferencing) - placed) @ georeferencing.jacobian_m(placed.mean(axis=0)).T
     sizes_m = np.linalg.norm(misses_m, axis=1)
@@ -151,6 +157,6 @@ def accounted(registration: Registration, clicks: Clicks | None) -> Registration
         )
     ]
     more = [f"It contradicts {len(notes) - MOST_NAMED} more control points."] * (len(notes) > MOST_NAMED)
-    record: dict[str, Any] = {"misses_m": sizes_m.round(1).tolist(), "contradicted": clicks.numbers[wrong].tolist()}
+    record |= {"misses_m": sizes_m.round(1).tolist(), "contradicted": clicks.numbers[wrong].tolist()}
     notes = [*registration.notes, *notes[:MOST_NAMED], *more]
     return replace(registration, notes=tuple(notes), search=registration.search | {"control_points": record})

@@ -55,22 +55,22 @@ def carry_vectors(
         raise InputError(f"Cannot write vectors as {path.name}: give a name that ends in one of {', '.join(SUFFIXES)}.")
     given, count = None if map_crs is None else parse_crs(map_crs), 0
     for each, name in zip(layers, free_names([each.name for each in layers], []), strict=True):
-        own = given or stated_crs(each.crs)
         if not to_pixels:
-            in_pixels = from_pixels or stated is None
-            wanted = _nameable(crs or (None if in_pixels else own) or scene.crs, path, chosen=crs is not None)
-            frame = _corrected(each.frame(), None if in_pixels else own, scene, stated, wanted, str(each))
-        elif own:
-            check_datum(own, scene.from_crs(own), each)
-            frame = _in_pixels(each.frame(_bounds(scene, own) or EVERYWHERE), own, scene)
+            own, are_pixels = given or stated_crs(each.crs), from_pixels or stated is None
+            wanted = _nameable(crs or (None if are_pixels else own) or scene.crs, path, chosen=crs is not None)
+            frame = _corrected(each.frame(), None if are_pixels else own, scene, stated, wanted, str(each))
         else:
-            raise InputError(f"There is no CRS for {each}: set one with --map-crs.")
+            frame = in_pixels(each, scene, map_crs)
         _check_format(frame, path)
         fid = _id_column(frame, each, path)
         write_frame(path, name, frame.assign(**{fid: frame.index}) if fid else frame, fid=fid)
         count += len(frame)
     if to_pixels and not count:
-        raise InputError(f"No feature of {layers[0].file} lies in the scene: check its CRS, or set one with --map-crs.")
+        raise none_in_scene(layers)
+
+
+def none_in_scene(layers: list[Source]) -> InputError:
+    return InputError(f"No feature of {layers[0].file} lies in the scene: check its CRS, or set one with --map-crs.")
 
 
 def _nameable(crs: CRS, path: Path, chosen: bool) -> CRS:
@@ -126,9 +126,14 @@ def _corrected(
     return _reshaped(frame, _moved(geometries, lambda pixels: back.backward(scene.to_map(pixels))), crs)
 
 
-def _in_pixels(frame: Any, own: CRS, scene: Placement) -> Any:
-    across, whole = scene.from_crs(own), shapely.box(0, 0, *scene.size)
-    geometries, bounds = shapely.force_2d(np.asarray(frame.geometry.array)), _bounds(scene, own)
+def in_pixels(layer: Source, scene: Placement, map_crs: Any) -> Any:
+    """A map's features, cut to the scene and in its columns and rows."""
+    if not (own := stated_crs(layer.crs) if map_crs is None else parse_crs(map_crs)):
+        raise InputError(f"There is no CRS for {layer}: set one with --map-crs.")
+    across, whole, bounds = scene.from_crs(own), shapely.box(0, 0, *scene.size), _bounds(scene, own)
+    check_datum(own, across, layer)
+    frame = layer.frame(bounds or EVERYWHERE)
+    geometries = shapely.force_2d(np.asarray(frame.geometry.array))
     if bounds:  # far from the scene, neither the projection nor the correction means much
         geometries = _clipped(geometries, shapely.box(*bounds))
     if not (scene.affine() and across.transformer is None):

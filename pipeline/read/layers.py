@@ -96,6 +96,15 @@ class Source(ABC):
     def frame(self, within: Bounds = EVERYWHERE) -> Any:
         """The features that touch these bounds, or else all, as a GeoDataFrame indexed by id."""
 
+    @property
+    def fields(self) -> list[str]:
+        frame = self.frame()
+        return [str(name) for name in frame.columns if name != frame.geometry.name]
+
+    def values(self, field: str) -> list[Any]:
+        """The different ones that a field holds, but for nulls."""
+        return self.frame()[field].dropna().drop_duplicates().tolist()
+
     def has_lines(self) -> bool:
         return any(len(self.first(count).ids) for count in (PROBE_FEATURES, None))
 
@@ -165,6 +174,19 @@ class FileSource(Source):
         )
         fields = fields.reindex(range(len(ids))).rename(columns={"geometry": "geometry_2"})
         return geopandas.GeoDataFrame(fields, geometry=shapes, crs=meta["crs"]).set_axis(ids)
+
+    @property
+    def fields(self) -> list[str]:
+        return self._info["fields"].tolist()
+
+    def values(self, field: str) -> list[Any]:
+        with self._batches(columns=[field], read_geometry=False, datetime_as_string=True) as (_, batches):
+            table = batches.read_all()
+        if pa.types.is_nested(table[-1].type):
+            raise InputError(f"The attribute {field} of {self} holds lists: choose one of numbers or texts.")
+        return [
+            each for each in _with_times(table.schema[-1], table[-1]).unique().drop_null().to_pylist() if each == each
+        ]
 
     @cached_property
     def _info(self) -> dict[str, Any]:

@@ -23,6 +23,7 @@ from sar2map.pipeline.stack.tie import Tie, nearest_affine
 from sar2map.pipeline.stopwatch import Stopwatch
 from sar2map.pipeline.terrain.ground import Terrain
 from sar2map.pipeline.terrain.stage import Setting
+from sar2map.pipeline.upright import upright
 from sar2map.solvers.compute import Array
 
 UNLIKE_PX = 1.5  # the CE90 of the offset that all lines may share between unlike images, as what stands up leans over
@@ -78,6 +79,8 @@ def _by_tie(
     if len(options.models) == 1:
         findings, strained = with_model(findings, options.models[0])
         checks.append(check_model(strained))
+    else:
+        findings = upright(findings, scope.size)
     found = Registration(
         None,
         scope.size,

@@ -1,0 +1,28 @@
+"""A result as Jupyter shows it: the verdict, and the map over the scene before and after."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from sar2map.pipeline.errors import InputError
+from sar2map.pipeline.export.pictures import Comparison
+from sar2map.pipeline.judge.words import correction_words
+from sar2map.pipeline.read.files import short_name
+from sar2map.workflows.report import viewer
+from sar2map.workflows.report.pages import render
+
+if TYPE_CHECKING:
+    from sar2map.workflows.result import Result
+
+
+def result_html(result: Result) -> str:
+    """It has no script, no style sheet and no ids, so several can share a page. If the inputs are gone, no picture."""
+    tile, panes = None, []
+    with suppress(InputError), result.open_scene() as scene:
+        overlay = Comparison.of(result.registration, scene, result.maps())
+        tile = viewer.tile(overlay.picture)
+        panes = [(pane, viewer.lines(pane.segments)) for pane in viewer.panes([overlay], result.reason is not None)]
+    correction = correction_words(result.accuracy) if result.accuracy else None
+    name = short_name(result.sources.scene)
+    return render("notebook.html", result=result, name=name, correction=correction, tile=tile, panes=panes)
