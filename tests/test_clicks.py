@@ -6,7 +6,7 @@ import pyproj
 import pytest
 import rasterio
 from affine import Affine
-from scenes import misleads, rms_px
+from scenes import misleads, rms_px, with_pixels
 
 import sar2map
 from sar2map.data import simulate
@@ -38,15 +38,17 @@ def test_clicks_start_an_array_of_unknown_pixel_size(count, mirrored, scale):
 
 
 def test_clicks_rescue_a_faint_chip(tmp_path):
-    outcomes = []
-    for seed in range(4):
-        simulation = simulate(seed, (160, 160), shift_px=18, looks=1, dropped=0.9, parcel_px=25)
-        scene, _ = simulation.write(tmp_path / str(seed))
-        results = [sar2map.register(scene, simulation.map, control_points=each) for each in (None, clicked(simulation))]
-        assert not misleads(simulation, results[1])
-        outcomes.append(tuple(each.status for each in results))
-    assert ("refused", "registered") in outcomes
-    assert ("registered", "refused") not in outcomes
+    """A tenth of the map, one look, and more clutter until the image alone does not place it."""
+    whole = simulate(3, (160, 160), shift_px=18, looks=1, dropped=0.9, parcel_px=25)
+    for contrast in (1.0, 0.85, 0.7, 0.55):
+        noise = simulate(9, (160, 160), looks=1, parcel_px=25).image
+        scene, _ = with_pixels(whole, tmp_path, whole.image**contrast * noise ** (1 - contrast))
+        if (alone := sar2map.register(scene, whole.map)).status == "refused":
+            break
+    assert "--control-points" in alone.reason
+    result = sar2map.register(scene, whole.map, control_points=clicked(whole))
+    assert rms_px(whole, result) < 1.5
+    assert not misleads(whole, result)
 
 
 @pytest.mark.parametrize(("wrong", "is_lost"), [([1], False), ([0, 1, 2], False), ([2], True), ([0, 1, 2], True)])

@@ -66,7 +66,7 @@ def read_clicks(given: Any, scene: Scene, maps: Maps) -> Clicks | None:
             f"Control point {numbers[inside.argmin()]} is at column {column:g} and row {row:g}, outside the scene of "
             f"{scene.width} x {scene.height} pixels: give column, row, x and y in that order, for this scene."
         )
-    crs = stated or (maps.layers[0].crs if maps.layers else scene.georeferencing and scene.georeferencing.crs)
+    crs = stated or next((each.crs for each in (*maps.layers, scene.georeferencing) if each), None)
     if crs is None:
         raise InputError("The control points have no CRS: give a map too.")
     clicks = Clicks(pixels, xy, crs, numbers, file)
@@ -131,7 +131,7 @@ def _from_qgis(sources: Array, scene: Scene) -> Array:
 
 
 def _is_inside(pixels: Array, scene: Scene) -> Array:
-    return ((pixels >= -RIM_PX) & (pixels <= np.add((scene.width, scene.height), RIM_PX))).all(axis=1)
+    return np.maximum(-pixels, pixels - (scene.width, scene.height)).max(axis=1) <= RIM_PX
 
 
 def _reach_the_map(clicks: Clicks, maps: Maps) -> bool:

@@ -35,7 +35,7 @@ WIDEST_DRIFT = 0.2  # of turn and scale, that clicks close together leave to be 
 MISS_TO_CE90 = 1.5  # as from a root mean square
 MOST_NAMED = 5
 CURABLE = ("evidence", "rival", "variety")  # the checks that clicks count in
-ADVICE = "Two or three rough clicks, given as --control-points, may also settle it."
+ADVICE = "Two or three rough clicks, given to register as --control-points, may also settle it."
 UNHELPED = "The image does not bear out the control points either: check them."
 
 
@@ -134,7 +134,9 @@ def _with(check: Check, added: float) -> Check:
 
 def accounted(registration: Registration, clicks: Clicks | None) -> Registration:
     """With each click's miss in the record, and a note on those that the image contradicts."""
-    if any(check.name in CURABLE and not check.passed for check in registration.checks):
+    if (clicks or not registration.terrain) and any(
+        check.name in CURABLE and not check.passed for check in registration.checks
+    ):
         registration = replace(registration, reason=f"{registration.reason} {UNHELPED if clicks else ADVICE}")
     if clicks is None:
         return registration
