@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import orjson
 
 from sar2map.pipeline.credentials import public
 from sar2map.pipeline.errors import InputError
@@ -76,9 +77,9 @@ def write_record(registration: Registration, sources: Sources, path: Path) -> No
         **strict(stored),
         "transform": registration.transform and registration.transform.to_json(),
         "errors": errors and {"cell_px": errors.cell_px, "ce90_m": errors.ce90_m.tolist()},
-        "matches": registration.matches and _matches_to_json(registration.matches),
     }
     lines = [f"{json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in stored.items()]
+    lines.append(f'"matches": {_matches_text(registration.matches) if registration.matches else "null"}')
     path.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
 
 
@@ -169,17 +170,20 @@ def _accuracy(stored: dict[str, Any]) -> Accuracy:
     )
 
 
-def _matches_to_json(matches: Matches) -> dict[str, Any]:
+def _matches_text(matches: Matches) -> str:
+    """They are up to millions of numbers, which the standard library takes seconds over."""
     matched = np.flatnonzero(np.isfinite(matches.map_lines).all(axis=(1, 2)))
-    return {
-        "windows": matches.windows.tolist(),
-        "lines": matches.lines.astype(float).reshape(-1, 4).round(DECIMALS_PX).tolist(),
-        "kinds": matches.kinds.tolist(),
-        "corners": matches.corners.astype(float).round(DECIMALS_PX).tolist(),
-        "matched": matched.tolist(),
-        "map_lines": matches.map_lines[matched].astype(float).reshape(-1, 4).round(DECIMALS_PX).tolist(),
-        "features": matches.features[matched].tolist(),
+    arrays = {
+        "windows": matches.windows,
+        "lines": matches.lines.astype(float).reshape(-1, 4).round(DECIMALS_PX),
+        "kinds": matches.kinds,
+        "corners": matches.corners.astype(float).round(DECIMALS_PX),
+        "matched": matched,
+        "map_lines": matches.map_lines[matched].astype(float).reshape(-1, 4).round(DECIMALS_PX),
+        "features": matches.features[matched],
     }
+    arrays = {key: np.ascontiguousarray(array) for key, array in arrays.items()}
+    return orjson.dumps(arrays, option=orjson.OPT_SERIALIZE_NUMPY).decode()
 
 
 def _matches(stored: dict[str, Any]) -> Matches:

@@ -38,7 +38,7 @@ def _fit(table: bytes, size: tuple[int, int]) -> tuple[Array, Warp]:
     spacing_px = math.sqrt(area / max(len(pixels), 64)) / 2
     finest_px = math.sqrt(area * max(len(pixels), 256) / MOST_TERMS)
     while True:
-        matrix, warp = _sample(spline, np.append(low, high), spacing_px)
+        matrix, warp = _sample(spline, low, high, spacing_px)
         wanted = (xy[inside] - matrix[:, 2]) @ np.linalg.inv(matrix[:, :2]).T
         error_px = np.hypot(*(pixels[inside] + warp(pixels[inside]) - wanted).T).max(initial=0)
         if error_px <= TOLERANCE_PX or spacing_px <= finest_px:
@@ -65,8 +65,10 @@ class ThinPlate:
         return squared * np.log(squared + 1e-300)
 
 
-def _sample(spline: ThinPlate, box: Array, spacing_px: float) -> tuple[Array, Warp]:
-    lattice = Warp.over(box, spacing_px, RIM_CELLS)
+def _sample(spline: ThinPlate, low: Array, high: Array, spacing_px: float) -> tuple[Array, Warp]:
+    """A stored result is fitted again when it is loaded, so another lattice would move it a little."""
+    columns, rows = np.ceil((high - low) / spacing_px).astype(int) + 2 * RIM_CELLS + 1
+    lattice = Warp(tuple((low - spacing_px * RIM_CELLS).tolist()), spacing_px, np.zeros((rows, columns, 2)))
     nodes, values = lattice.nodes, np.array([spline(row) for row in lattice.nodes])
     design = np.column_stack([nodes.reshape(-1, 2), np.ones(nodes.size // 2)])
     matrix = np.linalg.lstsq(design, values.reshape(-1, 2))[0].T
