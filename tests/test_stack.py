@@ -115,6 +115,16 @@ def test_a_run_resumes_and_a_new_date_moves_none_of_the_others(files, tmp_path, 
     assert {each.model for each in placed()} == {"similarity"}
 
 
+def test_dates_stored_in_different_ways_make_one_raster(files, tmp_path):
+    (first, second, *_), map_ = files
+    flipped = SERIES.dates[0].affine * Affine(1, 0, 0, 0, -1, 400)
+    numbers = altered(second, tmp_path / "dn.tif", lambda a: 150 * a[::-1] ** 0.5, dtype="uint16", transform=flipped)
+    stack = sar2map.stack([first, numbers], map_, folder=tmp_path / "out")
+    with rasterio.open(stack.paths["raster"]) as whole:
+        np.testing.assert_array_equal(values := whole.read(), stack.to_xarray())
+    assert np.isnan(values).any(axis=(1, 2)).all() and stack.to_xarray().time.values.tolist() == [0, 1]
+
+
 def test_a_users_file_is_not_replaced(files, tmp_path):
     (tmp_path / "boundaries.gpkg").write_text("mine")
     with pytest.raises(sar2map.OutputError, match="already exists"):

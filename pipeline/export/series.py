@@ -46,6 +46,8 @@ def series_vrts(dates: Sequence[tuple[Path, str, datetime | None]], folder: Path
     }
     texts = []
     for same in zip(*bands, strict=False):
+        if len({(band.get("dataType"), band.findtext("NoDataValue")) for band in same}) > 1:
+            same = tuple(map(_as_floats, same))
         root = Element(own.tag, own.attrib)
         root.extend([*own.findall("SRS"), *own.findall("GeoTransform")])
         add_tags(root, tags)
@@ -53,3 +55,13 @@ def series_vrts(dates: Sequence[tuple[Path, str, datetime | None]], folder: Path
         indent(root)
         texts.append(tostring(root, encoding="unicode") + "\n")
     return texts
+
+
+def _as_floats(band: Element) -> Element:
+    """With NaN for no data. Readers expect one type and one such value in all bands."""
+    floats = Element(band.tag, band.attrib, dataType="CFloat32" if band.attrib["dataType"][0] == "C" else "Float32")
+    SubElement(floats, "NoDataValue").text = "nan"
+    floats.extend(each for each in band if each.tag not in ("NoDataValue", "MaskBand"))
+    for source in floats.findall("SimpleSource"):
+        source.tag, SubElement(source, "UseMaskBand").text = "ComplexSource", "true"
+    return floats

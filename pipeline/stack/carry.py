@@ -14,9 +14,9 @@ from sar2map.pipeline.export.placement import lattice
 from sar2map.pipeline.fit.forced import with_model
 from sar2map.pipeline.fit.hypothesis import with_warp
 from sar2map.pipeline.judge.accuracy import error_map, measure_accuracy
-from sar2map.pipeline.judge.error import ISLAND_SLOPE, UNSEEN_SLOPE
+from sar2map.pipeline.judge.error import ISLAND_SLOPE, UNKNOWN_PX, UNSEEN_SLOPE
 from sar2map.pipeline.judge.findings import Findings
-from sar2map.pipeline.judge.verdict import check_model
+from sar2map.pipeline.judge.verdict import LARGEST_ERROR_PX, check_model, passed
 from sar2map.pipeline.nodes import Mapping
 from sar2map.pipeline.read.georeferencing import Georeferencing
 from sar2map.pipeline.registration import Check, ErrorMap, Matches, Registration
@@ -46,71 +46,72 @@ class Stated(NamedTuple):
 def between(one: Registration, other: Registration) -> Mapping:
     """From the pixels of one registered scene to those of another that show the same ground."""
     assert one.georeferencing and one.transform and other.georeferencing and other.transform
-    across, there, back = (
-        pixel_mappings(one.georeferencing, other.georeferencing, other.size)[0],
-        one.transform,
-        other.transform,
-    )
+    across, there, back = _across(one.georeferencing, other.georeferencing, other.size), one.transform, other.transform
     return lambda pixels: back.inverse(across(there(pixels)))
 
 
-def carry(tie: Tie, lead: Registration, date: Registration, stated: Stated, model: str = "auto") -> Registration:
-    """`tie` takes the date to the `lead`.
+def _across(one: Georeferencing, other: Georeferencing, size: tuple[int, int]) -> Mapping:
+    return (lambda pixels: pixels) if one is other else pixel_mappings(one, other, size)[0]
 
-    If the `date` is registered on its own, that vouches for what the tie does not. The matches are the lead's.
+
+def carry(tie: Tie, lead: Registration, date: Registration, stated: Stated, model: str = "auto") -> Registration:
+    """`tie` takes the date to the `lead`, whose terrain and matches it takes over.
+
+    If the `date` is registered on its own, that vouches for what the tie does not.
     """
     assert lead.georeferencing and lead.transform and lead.accuracy and lead.errors and lead.matches
     base = stated.date if stated.date and not isinstance(lead.georeferencing, Terrain) else lead.georeferencing
-    to_base = (
-        (lambda pixels: pixels)
-        if base is lead.georeferencing
-        else pixel_mappings(lead.georeferencing, base, date.size)[0]
-    )
-    transform, looks = _composed(tie.transform, lead.transform, to_base, date.size), lead.search["looks"]
-    cell_px = lead.errors.cell_px
-    shape = math.ceil(date.size[1] / cell_px), math.ceil(date.size[0] / cell_px)
-    centres = cell_centres(shape, cell_px)
-    there, pixel_m = (
-        tie.transform(centres),
-        lead.accuracy.pixel_m * abs(np.linalg.det(tie.transform.matrix[:, :2])) ** 0.5,
-    )
-    beyond_px = np.linalg.norm(there - there.clip(0, lead.size), axis=1)
-    terms_px = (
-        ErrorMap(tie.cell_px, tie.errors_px).at(centres),
-        beyond_px * (ISLAND_SLOPE if lead.transform.warp else UNSEEN_SLOPE),
-        np.full(len(centres), 0 if tie.is_tight else LEANING_PX * looks),
-    )
-    errors_m = np.hypot(lead.errors.at(there), pixel_m * np.linalg.norm(terms_px, axis=0))
-    valid, tied, doubted = (_cells_at(each, tie.cell_px, centres) for each in (tie.valid, tie.tied, tie.doubted))
-    is_covered = lead.errors.within(lead.accuracy.covered).reshape(lead.errors.ce90_m.shape)
-    is_sure = ErrorMap(tie.cell_px, tie.doubted.astype(float)).at(centres) == 0
-    confirmed = valid & tied & is_sure & (beyond_px == 0) & _cells_at(is_covered, cell_px, there)
-    carried = replace(lead, size=date.size, georeferencing=base, transform=transform)
-    if date.errors:
-        apart_m = pixel_m * np.linalg.norm(between(carried, date)(centres) - centres, axis=1)
-        errors_m = np.where(tied, errors_m, np.fmin(errors_m, date.errors.at(centres) + apart_m))
-    matches, has_data = _matches(lead.matches, tie.transform, to_base, date.size), valid.reshape(shape)
-    verdicts = has_data, has_data, confirmed.reshape(shape), errors_m.reshape(shape)
-    findings = Findings(base, transform, looks, matches, np.zeros(2), cell_px, *verdicts)
-    least = 0.0 if date.errors else LEAST_TIED
-    checks = [Check("tie", "Share of this date that is tied to the others", tie.share, least, tie.share >= least)]
+    to_base, looks = _across(lead.georeferencing, base, date.size), lead.search["looks"]
+    transform = _composed(tie.transform, lead.transform, to_base, date.size)
+    carried = replace(lead, size=date.size, georeferencing=base, transform=transform, seconds={})
+    valid, confirmed, errors_m, is_lost = _cells(tie, lead, carried, date)
+    matches, cell_px = _matches(lead.matches, tie.transform, to_base, date.size), lead.errors.cell_px
+    findings = Findings(base, transform, looks, matches, np.zeros(2), cell_px, valid, valid, confirmed, errors_m)
+    share, least = tie.share * (tie.usual_error_px < LARGEST_ERROR_PX * looks), 0.0 if date.errors else LEAST_TIED
+    checks = [Check("tie", "Share of this date that is tied to the others", share, least, share >= least)]
     if model != "auto":
         findings, strained = with_model(findings, model)
         checks.append(check_model(strained))
     accuracy = measure_accuracy(_as_stated(findings, stated, date.size), date.size, stated.date is not None)
-    lost = (doubted & (errors_m > tie.cell_px * pixel_m))[valid].mean()
     return replace(
         carried,
-        reason=None if all(check.passed for check in checks) else date.reason if tie.share < least else MODEL_REASON,
+        reason=None if passed(checks) else date.reason if share < least else MODEL_REASON,
         transform=findings.transform,
         accuracy=replace(accuracy, ce90_m=max(accuracy.ce90_m, lead.accuracy.ce90_m)),
-        checks=(*(check for check in lead.checks if check.name not in {each.name for each in checks}), *checks),
-        matches=findings.matches,
+        checks=tuple({check.name: check for check in (*lead.checks, *checks)}.values()),
+        matches=matches,
         had_georeferencing=stated.date is not None,
-        seconds={},
         errors=error_map(findings),
-        notes=(PART_NOTE.format(lost),) if lost >= 0.01 else (),
+        notes=lead.notes + (PART_NOTE.format(max(is_lost[valid].mean(), 0.01)),) * bool(is_lost[valid].any()),
     )
+
+
+def _cells(tie: Tie, lead: Registration, carried: Registration, own: Registration) -> list[Array]:
+    """In cells of the lead's size: where the date has data, what is confirmed, the CE90, and what may lie anywhere."""
+    assert lead.transform and lead.accuracy and lead.errors
+    cell_px, pixel_m = (
+        lead.errors.cell_px,
+        lead.accuracy.pixel_m * abs(np.linalg.det(tie.transform.matrix[:, :2])) ** 0.5,
+    )
+    shape = math.ceil(own.size[1] / cell_px), math.ceil(own.size[0] / cell_px)
+    centres = cell_centres(shape, cell_px)
+    there = tie.transform(centres)
+    beyond_px = np.linalg.norm(there - there.clip(0, lead.size), axis=1)
+    terms_px = (
+        ErrorMap(tie.cell_px, tie.errors_px).at(centres),
+        beyond_px * (ISLAND_SLOPE if lead.transform.warp else UNSEEN_SLOPE),
+        np.full(len(centres), 0 if tie.is_tight else LEANING_PX * lead.search["looks"]),
+    )
+    errors_m = np.hypot(lead.errors.at(there), pixel_m * np.linalg.norm(terms_px, axis=0))
+    valid, tied = (_cells_at(each, tie.cell_px, centres) for each in (tie.valid, tie.tied))
+    tied &= ErrorMap(tie.cell_px, tie.doubted.astype(float)).at(centres) == 0
+    is_covered = lead.errors.within(lead.accuracy.covered).reshape(lead.errors.ce90_m.shape)
+    confirmed = valid & tied & (beyond_px == 0) & _cells_at(is_covered, cell_px, there)
+    if own.errors:
+        apart_m = pixel_m * np.linalg.norm(between(carried, own)(centres) - centres, axis=1)
+        errors_m = np.where(tied, errors_m, np.fmin(errors_m, own.errors.at(centres) + apart_m))
+    is_lost = _cells_at(tie.doubted, tie.cell_px, centres) & (errors_m > UNKNOWN_PX * pixel_m)
+    return [each.reshape(shape) for each in (valid, confirmed, errors_m, is_lost)]
 
 
 def _cells_at(cells: Array, cell_px: float, pixels: Array) -> Array:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+import shapely
 from scipy import spatial
 
 from sar2map.pipeline.stack.profiles import OFFSETS_PX, Evidence, log_odds
@@ -12,10 +13,10 @@ from sar2map.solvers.compute import Array
 
 SHOWS, SILENT = 5.0, 2.5  # log odds above which a border shows, and below which nothing does
 MOVED_PX = 1.25  # a smaller offset may be the placement's error, or the map's
-BETTER = 8.0  # variances more must be explained at an offset than near the map's line, for a border to have moved
+BETTER = 6.0  # variances more must be explained at an offset than near the map's line, for a border to have moved
 SAME_CROP = 0.15  # the chance that two neighbours bear one crop
 ONE_FIELD = 2.0  # the log odds with which its two sides must be one field, for a border to have gone
-NEIGHBOURS, LEAST_SHOWN = 16, 0.5  # and of so many borders around it that have a verdict, this share must show
+NEIGHBOURS, LEAST_SHOWN = 24, 0.5  # of so many borders around one that has moved or gone, this share must show
 CLEAR_STEP = 3.0  # deviations, on one date
 
 
@@ -26,8 +27,8 @@ class Changes(NamedTuple):
     dates_seen: Array  # on how many of them the two sides differ
 
 
-def judge(evidence: Evidence, middles: Array, layers: Array) -> Changes:
-    each, best, near = np.arange(len(middles)), evidence.gains.argmax(axis=1), np.abs(OFFSETS_PX) < MOVED_PX / 2
+def judge(evidence: Evidence, borders: Array, layers: Array) -> Changes:
+    each, best, near = np.arange(len(borders)), evidence.gains.argmax(axis=1), np.abs(OFFSETS_PX) < MOVED_PX / 2
     offsets_px, is_inner = (
         OFFSETS_PX[best],
         np.isfinite(np.pad(evidence.odds, ((0, 0), (1, 1)), constant_values=-np.inf)),
@@ -38,13 +39,23 @@ def judge(evidence: Evidence, middles: Array, layers: Array) -> Changes:
     seen = ~moved & (evidence.odds[:, near].max(axis=1) > SHOWS)
     dates_seen = (evidence.steps**2 > CLEAR_STEP**2 * evidence.variances).sum(axis=0)
     gone = (_odds_of_two_fields(evidence, seen) < -ONE_FIELD) & (evidence.odds.max(axis=1) < SILENT)
-    for layer in np.unique(layers[gone]):
-        peers, mine = (layers == layer) & (gone | seen | moved), gone & (layers == layer)
-        around = spatial.KDTree(middles[peers]).query(middles[mine], NEIGHBOURS)[1]
-        gone[mine] = np.append((seen | moved)[peers], False)[around].mean(axis=1) >= LEAST_SHOWN
+    dates = np.isfinite(evidence.variances).sum(axis=0)
+    is_legible = _share_around(seen | moved, borders, np.where(dates > 0, layers, np.nan)) >= LEAST_SHOWN
+    moved, gone = moved & is_legible, gone & is_legible
     status = np.select([seen, moved, gone], ["seen", "moved", "gone"], "unknown")
     offsets_px = np.where(is_found & (moved | (seen & (np.abs(offsets_px) <= MOVED_PX))), offsets_px, np.nan)
-    return Changes(status, offsets_px, np.isfinite(evidence.variances).sum(axis=0), dates_seen)
+    return Changes(status, offsets_px, dates, dates_seen)
+
+
+def _share_around(shows: Array, borders: Array, groups: Array) -> Array:
+    """Of the nearest others in each one's group, by length. In a town, or a wood, a line that shows may be anything."""
+    shares, middles = np.zeros(len(borders)), shapely.get_coordinates(shapely.centroid(borders))
+    for group in np.unique(groups[np.isfinite(groups)]):
+        peers = groups == group
+        around = spatial.KDTree(middles[peers]).query(middles[peers], NEIGHBOURS + 1)[1][:, 1:]
+        lengths = np.append(shapely.length(borders[peers]), 1e-9)[around]
+        shares[peers] = (lengths * np.append(shows[peers], False)[around]).sum(axis=1) / lengths.sum(axis=1)
+    return shares
 
 
 def _odds_of_two_fields(evidence: Evidence, seen: Array) -> Array:

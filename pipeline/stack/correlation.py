@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import fft, ndimage
+from scipy import fft, ndimage, sparse
 
 from sar2map.pipeline.boxes import cell_centres
 from sar2map.pipeline.response import smooth
@@ -68,11 +68,11 @@ class Surfaces(NamedTuple):
 
     def departures(self, shifts: Array) -> Array:
         """How far each cell's peak is from these shifts, where it is clearly the higher."""
-        scores = self.sums / np.sqrt(np.maximum(self.variances, 1e-9))[..., None, None]
-        heights, tops, _ = _tops(scores.reshape(-1, *scores.shape[2:]))
-        scores = self.scores_at(shifts).ravel()
+        heights, scores = self.sums.max(axis=(2, 3)) / np.sqrt(np.maximum(self.variances, 1e-9)), self.scores_at(shifts)
         is_clear = heights > np.maximum(np.maximum(scores + HIGHER, scores * HIGHER_TIMES), CLEAR)
-        return (np.linalg.norm(tops - shifts, axis=1) * is_clear).reshape(self.variances.shape)
+        found = np.zeros(is_clear.shape)
+        found[is_clear] = np.linalg.norm(_tops(self.sums[is_clear])[1] - shifts[is_clear.ravel()], axis=1)
+        return found
 
 
 def box_sums(values: Array, shape: tuple[int, int]) -> Array:
@@ -92,9 +92,13 @@ class Peaks(NamedTuple):
 def features(image: Array) -> Array:
     """`(CHANNELS, rows, columns)` complex, and zero where there are no data."""
     smoothed = smooth(image, SIGMA_PX)
-    steps = np.abs(smoothed[::4, 2::4] - smoothed[::4, :-2:4])
-    steps = steps[steps > 0]
-    return _features(smoothed, np.float32(np.median(steps) if len(steps) else 1))
+    return _features(smoothed, np.float32(usual_step(smoothed, 2) or 1))
+
+
+def usual_step(image: Array, apart_px: int = 1) -> float:
+    """Between the pixels of a row, which is mostly speckle. It is 0 if there are no data."""
+    steps = np.abs(image[::4, apart_px::3] - image[::4, :-apart_px:3])
+    return float(np.median(steps[steps > 0])) if (steps > 0).any() else 0.0
 
 
 @kernel
@@ -177,17 +181,16 @@ def _energy(values: Array) -> Array:
 
 def find_peaks(cells: Surfaces) -> Peaks:
     shape, waiting = cells.variances.shape, np.flatnonzero(cells.variances)
-    sums, variances = cells.sums.reshape(-1, *cells.sums.shape[2:]), cells.variances.ravel()
+    sums, variances = cells.sums.reshape(cells.variances.size, -1), cells.variances.ravel()
     points = cells.centres.reshape(-1, 2) + cell_centres(shape, CELL_PX) - CELL_PX / 2
     owners, parts = np.full(variances.shape, -1), list[tuple[Array, ...]]()
     for side in POOLS:
         rows, columns = np.divmod(waiting, shape[1])
         pools = np.unique(rows // side * shape[1] + columns // side, return_inverse=True)[1]
-        counts = np.bincount(pools)
-        pooled, middles = np.zeros((len(counts), *sums.shape[1:])), np.zeros((len(counts), 2))
-        np.add.at(pooled, pools, sums[waiting])
-        np.add.at(middles, pools, points[waiting] / counts[pools, None])
-        heights, shifts, curvatures = _tops(pooled / np.sqrt(np.bincount(pools, variances[waiting]))[:, None, None])
+        members = sparse.csr_array((np.ones(len(pools)), (pools, waiting)), (pools.max(initial=0) + 1, len(points)))
+        pooled = (members @ sums) / np.sqrt(members @ variances + 1e-9)[:, None]
+        heights, shifts, curvatures = _tops(pooled.reshape(-1, *cells.sums.shape[2:]))
+        middles = members @ points / members.sum(axis=1).clip(1)[:, None]
         clear = (heights > CLEAR) & curvatures.any(axis=(1, 2))
         owners[waiting] = np.where(clear, sum(len(part[0]) for part in parts) + np.cumsum(clear) - 1, -1)[pools]
         sharpness, axes = np.linalg.eigh(curvatures[clear])

@@ -37,6 +37,7 @@ class Reading(NamedTuple):
     levels: Array  # (borders,) that mean, over the date's usual one
     weights: Array  # (borders,) the inverse variance of a profile's values, as a step feels it
     ridge_noise: float  # the variance as a ridge feels it, over that
+    along: Array  # (pieces, len(ACROSS_PX)) from each piece's profile to the next; the usual one is of length 1
 
 
 def read_profiles(
@@ -47,14 +48,9 @@ def read_profiles(
     windows, owners = stations.windows, stations.owners
     points, ahead = to_pixels(stations.points), to_pixels(stations.points + stations.normals)
     looks = max(int(unit_m / registration.accuracy.pixel_m + 0.1), 1)
-    at = np.einsum(
-        "nka,ko->noa",
-        np.stack([points, ahead - points], 1) / looks,
-        [np.ones(len(ACROSS_PX)), ACROSS_PX],
-        optimize=True,
-    )
+    at = np.column_stack([np.ones(len(ACROSS_PX)), ACROSS_PX]) @ (np.stack([points, ahead - points], 1) / looks)
     counts = np.diff(stations.starts, append=len(points))
-    pieces = np.add.reduceat(sampled(scene, np.ascontiguousarray(at), looks), stations.starts) / counts[:, None]
+    pieces = np.add.reduceat(sampled(scene, at, looks), stations.starts) / counts[:, None]
     pieces = np.where(windows[owners], pieces, 0)
     counts *= np.isfinite(pieces).all(axis=1)
     counts[counts > 0] *= registration.ce90_at(points[stations.starts[counts > 0]]) < PLACED_PX * unit_m
@@ -64,19 +60,21 @@ def read_profiles(
     totals = np.bincount(owners, counts, len(windows))
     profiles, levels = np.zeros(windows.shape), np.bincount(owners, counts * means, len(windows)) / totals.clip(1)
     np.add.at(profiles, owners, counts[:, None] * pieces)
-    step_noise, ridge_noise = (_noise(pieces, counts, stations, each[HERE]) for each in (STEPS, RIDGES))
-    if not (step_noise and ridge_noise):
-        return Reading(profiles, levels, 0 * totals, 1.0)
+    pairs = np.flatnonzero((np.diff(owners) == 0) & (counts[:-1] * counts[1:] > 0))
+    if not len(pairs):
+        return Reading(profiles, levels, 0 * totals, 1.0, 0 * pieces)
+    changes = np.diff(pieces, axis=0)[pairs] / np.sqrt(1 / counts[pairs] + 1 / counts[pairs + 1])[:, None]
+    step_noise, ridge_noise = (_noise(changes, windows[owners[pairs]], each[HERE]) for each in (STEPS, RIDGES))
+    squares, along = (changes**2).sum(axis=1) / windows.sum(axis=1)[owners[pairs]], np.zeros_like(pieces)
+    along[pairs] = changes / np.sqrt(np.median(squares) * windows.sum(axis=1)[owners[pairs], None] + 1e-9)
     levels -= np.median(levels[totals > 0])
-    return Reading(profiles / totals.clip(1)[:, None], levels, totals / step_noise, ridge_noise / step_noise)
+    return Reading(profiles / totals.clip(1)[:, None], levels, totals / step_noise, ridge_noise / step_noise, along)
 
 
-def _noise(pieces: Array, counts: Array, stations: Stations, shape: Array) -> float:
-    """The variance at one station, from how a shape's size differs from one piece of a border to the next."""
-    pairs = np.flatnonzero((np.diff(stations.owners) == 0) & (counts[:-1] * counts[1:] > 0))
-    norms = _products(stations.windows, shape[None], shape[None])[stations.owners[pairs], 0]
-    squares = np.diff(pieces @ shape)[pairs] ** 2 / norms / (1 / counts[pairs] + 1 / counts[pairs + 1])
-    return SHARED_SPECKLE * float(np.median(squares)) / MEDIAN_SQUARE if len(pairs) else 0.0
+def _noise(changes: Array, windows: Array, shape: Array) -> float:
+    """The variance at one station, from how a shape's size changes from one piece of a border to the next."""
+    squares = (changes @ shape) ** 2 / _products(windows, shape[None], shape[None])[:, 0]
+    return SHARED_SPECKLE * float(np.median(squares)) / MEDIAN_SQUARE + 1e-9
 
 
 def _products(windows: Array, one: Array, other: Array) -> Array:
@@ -105,8 +103,9 @@ class Evidence:
         here_on_ridge = (_products(windows, RIDGES, here) - ridge_on_step * here_on_step * step_norms) / ridge_norms
         here_norms = (step_norms[:, [HERE]] - here_on_step**2 * step_norms - here_on_ridge**2 * ridge_norms).clip(1e-9)
         odds, gains, remains, ridges, total, ridge_total = np.zeros((6, *step_norms.shape))
-        by_date = []
-        for profiles, levels, weights, ridge_noise in readings:
+        by_date, alongs, pairs = [], np.zeros(1), np.zeros(1)
+        for profiles, levels, weights, ridge_noise, along in readings:
+            alongs, pairs = alongs + along, pairs + along.any(axis=1)
             has_say, weights, step_sums = weights > 0, weights[:, None] + 1e-12, profiles @ STEPS.T
             ridge_sums = profiles @ RIDGES.T - ridge_on_step * step_sums
             here_sums = step_sums[:, [HERE]] - here_on_step * step_sums - here_on_ridge * ridge_sums
@@ -121,7 +120,18 @@ class Evidence:
         ridge_odds = log_odds(ridges / total, 1 / ridge_total + UNEVEN**2)
         inside = np.all([windows[:, np.searchsorted(ACROSS_PX, OFFSETS_PX + side)] for side in (-1, 1)], axis=0)
         odds = np.where(inside, np.max([odds, ridge_odds, odds + ridge_odds], axis=0), -np.inf)
-        return cls(odds, (gains + ridges**2 / total) * inside, remains, *np.stack(by_date, axis=1))
+        gains, texture = (gains + ridges**2 / total) * inside, _texture(stations, alongs, pairs)[:, None]
+        return cls(odds / texture, gains / texture, remains / texture, *np.stack(by_date, axis=1))
+
+
+def _texture(stations: Stations, alongs: Array, pairs: Array) -> Array:
+    """How many times more each border's noise adds up over the dates than speckle would.
+
+    Houses and trees are there on every date, so a hundred dates of a street say little more than one.
+    """
+    ratios, owners = (alongs**2).sum(axis=1)[pairs > 0] / pairs[pairs > 0], stations.owners[pairs > 0]
+    total, count = (np.bincount(owners, each, len(stations.windows)) for each in (ratios, None))
+    return np.maximum((total + (np.median(ratios) if len(ratios) else 1)) / (count + 1), 1)
 
 
 def _on_some_dates(steps: Array, variances: Array) -> Array:

@@ -18,6 +18,7 @@ from sar2map.pipeline.fit.hypothesis import transform_of
 from sar2map.pipeline.judge.error import UNKNOWN_PX, UNSEEN_SLOPE, ce90
 from sar2map.pipeline.nodes import Mapping
 from sar2map.pipeline.read.scene import Scene
+from sar2map.pipeline.response import SINGLE_LOOK_STEP
 from sar2map.pipeline.stack.correlation import (
     CELL_PX,
     CHANNELS,
@@ -30,6 +31,7 @@ from sar2map.pipeline.stack.correlation import (
     features,
     find_peaks,
     surfaces,
+    usual_step,
 )
 from sar2map.pipeline.stack.view import read_through
 from sar2map.pipeline.transform import Transform
@@ -44,10 +46,10 @@ LEAST_LEAD = 1.25  # of the best shift over any other; among thousands of chance
 FINER = 3  # from one scale to the next, so that an error of two pixels stays within reach
 PINNED_PX = 0.7  # a peak that is less sharp may be of one straight line, along which the cell could slide
 MOST_PIXELS = 32e6  # of the finest scale
-SAMPLE_PX = 384  # the side of the part whose speckle may ask for a coarser one
+SAMPLE_PX, MOST_LOOKS = 384, 4  # the side of the part whose speckle may ask for a coarser one, and how much coarser
 TILE_CELLS = 22  # are compared at a time, each way
 SETTLED_PX = 0.25  # after a larger move the finest scale is compared once more, since peaks lean to whole pixels
-FLOORS_PX = (2.0, 1.0, 0.4, 0.15, 0.05)  # added to each peak's noise, from one round of the fit to the next
+FLOORS_PX = (2.0, 0.7, 0.2, 0.05)  # added to each peak's noise, from one round of the fit to the next
 STRAY, STRAY_PX = 3.5, 1.0  # a peak that misses the fit by more deviations and more pixels is of something else
 BEND_PX = 4.0  # the deviation of a warp between two dates
 DECISIVE, MOST_ODDS = 8.0, 3.0  # log odds: that settle a question, and that one cell can give
@@ -133,10 +135,8 @@ def correct(scene: Scene, reference: Scene, rough: Mapping, back: Mapping) -> Ti
     size = scene.width, scene.height
     if (guess := nearest_affine(rough, size)) is None:
         return None
-    pixels, scale = size[0] * size[1], abs(np.linalg.det(guess[:, :2])) ** 0.5
-    sample = reference.read(box_around(rough(np.divide([size], 2))[0], SAMPLE_PX, (reference.width, reference.height)))
-    finest = max(math.ceil(math.sqrt(pixels / MOST_PIXELS)), round(choose_scale(sample).looks / scale))
-    looks = max(round(math.sqrt(pixels) / OVERVIEW_PX), finest)
+    finest = _finest_looks(scene, reference, guess)
+    looks = max(round(math.sqrt(math.prod(size)) / OVERVIEW_PX), finest)
     if (correction := _seek(scene, reference, rough, back, looks)) is None:
         return None
     steps = math.ceil(math.log(looks / finest, FINER) - 1e-9)
@@ -149,6 +149,17 @@ def correct(scene: Scene, reference: Scene, rough: Mapping, back: Mapping) -> Ti
         if looks == finest and np.sqrt((moves**2).mean()) < SETTLED_PX * looks:
             break
     return found
+
+
+def _finest_looks(scene: Scene, reference: Scene, guess: Array) -> int:
+    """At which the reference's structure stands out, and the scene's speckle is lighter than a single look's."""
+    size, scale = (scene.width, scene.height), abs(np.linalg.det(guess[:, :2])) ** 0.5
+    centre = np.divide(size, 2)
+    sample = reference.read(box_around(guess @ [*centre, 1], SAMPLE_PX, (reference.width, reference.height)))
+    looks = max(round(choose_scale(sample).looks / scale), math.ceil(math.sqrt(math.prod(size) / MOST_PIXELS)))
+    while looks < MOST_LOOKS and usual_step(scene.read(box_around(centre, SAMPLE_PX, size), looks)) > SINGLE_LOOK_STEP:
+        looks += 1
+    return looks
 
 
 def followed_by(transform: Transform, matrix: Array) -> Transform:
@@ -164,10 +175,9 @@ def _seek(scene: Scene, reference: Scene, rough: Mapping, back: Mapping, looks: 
     if (high - low).min() < CELL_PX * looks // 2 or min(whole[2:]) < 2 * REACH_PX * looks:
         return None
     other, image = features(read_through(reference, rough, (*low, *high), looks)), scene.read(whole, looks)
-    for turn_deg in TURNS_DEG:
+    for turn_deg, first in itertools.product(TURNS_DEG, range(CHANNELS)):  # with the gradient's sign, and without
         turned = ndimage.rotate(image, -turn_deg, reshape=False, order=1, cval=np.nan) if turn_deg else image
-        own = features(turned)
-        shift, lead = max((best_shift(own[k:], other[k:]) for k in range(CHANNELS)), key=lambda each: each[1])
+        shift, lead = best_shift(features(turned)[first:], other[first:])
         if lead > LEAST_LEAD:
             cos, sin = math.cos(math.radians(turn_deg)), math.sin(math.radians(turn_deg))
             linear = np.array([[cos, -sin], [sin, cos]])
@@ -185,7 +195,8 @@ def _refine(scene: Scene, reference: Scene, rough: Mapping, correction: Transfor
     after, centres = transform_of(fit.posterior), cell_centres(cells.energies.shape, CELL_PX)
     shifts = before.inverse(after(centres)) - centres
     departures_px = [cells.pooled(shape).departures(shifts) for shape in ((1, 1), *PARTS[:-2])]
-    is_pinned = np.append(found.variances.max(axis=1) < PINNED_PX**2, False)[found.owners]
+    is_sharp = found.variances.max(axis=1) < PINNED_PX**2
+    is_pinned = np.append(is_sharp, False)[found.owners]
     tied, doubted = _survey(cells, cells.scores_at(shifts), departures_px[0] > STRAY_PX, is_pinned)
     excess_px = np.max(departures_px, axis=0)
     if tied.sum() < max(LEAST_SHARE * np.count_nonzero(cells.variances), 1):
@@ -200,9 +211,7 @@ def _refine(scene: Scene, reference: Scene, rough: Mapping, correction: Transfor
     errors_px, valid = np.linalg.norm(terms_px, axis=0) * looks, np.isfinite(cells.energies)
     sharpness = cells.sharpness(np.where(tied.reshape(-1, 1), shifts, 2.0 * CELL_PX)) if tied.sum() >= MANY else 1.0
     targets = before(found.points + found.shifts)
-    agree = (np.linalg.norm(after(found.points) - targets, axis=1) < STRAY_PX) & (
-        found.variances.max(axis=1) < PINNED_PX**2
-    )
+    agree = is_sharp & (np.linalg.norm(after(found.points) - targets, axis=1) < STRAY_PX)
     ends = found.points[agree] * looks, targets[agree] * looks
     return Tie(after.scaled(looks), CELL_PX * looks, errors_px, valid, tied, doubted, sharpness, *ends)
 
@@ -227,6 +236,7 @@ def _fit(found: Peaks, before: Transform, box: Array) -> _Fit:
     points, normals, noise = found.points.repeat(2, axis=0), found.axes.reshape(-1, 2), found.variances.ravel()
     moves = ((before(found.points + found.shifts).repeat(2, axis=0) - points) * normals).sum(axis=1)
     start = moves - ((before(points) - points) * normals).sum(axis=1)
+    trend = Trend(box)
 
     def solve(relief: Relief | None) -> tuple[_Fit, Sites]:
         misses = start
@@ -234,7 +244,7 @@ def _fit(found: Peaks, before: Transform, box: Array) -> _Fit:
             variances = noise + max(_scatter_px(misses, noise), floor_px) ** 2
             precisions = 1 / variances / (1 + misses**2 / variances / STRAY**2) ** 2
             sites = Sites(points, normals, precisions, precisions * moves)
-            posterior = Posterior.of(sites, Trend(box), relief)
+            posterior = Posterior.of(sites, trend, relief)
             misses = moves - (posterior.moves(points) * normals).sum(axis=1)
         return _Fit(posterior, 2 * (misses**2 > STRAY**2 * noise).mean(), _scatter_px(misses, noise)), sites
 
@@ -243,7 +253,7 @@ def _fit(found: Peaks, before: Transform, box: Array) -> _Fit:
     if not relief.is_affordable or (plane.scatter_px < PLANE_PX and plane.strays < FEW):
         return plane
     bent, sites = solve(relief)
-    gain = bent.posterior.log_evidence - Posterior.of(sites, Trend(box)).log_evidence
+    gain = bent.posterior.log_evidence - Posterior.of(sites, trend).log_evidence
     return bent if gain > 2 * DECISIVE else plane
 
 

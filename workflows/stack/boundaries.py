@@ -70,6 +70,8 @@ def _judge_tile(results: Sequence[Result], plane: Georeferencing, box: Box) -> A
     maps, rim = results[0].maps(), math.ceil(2 * ACROSS_PX[-1])
     around = maps.lines(plane, (box[0] - rim, box[1] - rim, box[2] + rim, box[3] + rim), TRACED_PX)
     segments, kept = clip(around.segments, box)
+    if not len(segments):
+        return pandas.DataFrame(columns=[*COLUMNS, "geometry"])
     borders, parents = join(segments, around.features[kept, 0])
     new = _unmapped(results, plane, box, around.segments)
     lines = np.concatenate([borders, new])
@@ -79,7 +81,7 @@ def _judge_tile(results: Sequence[Result], plane: Georeferencing, box: Box) -> A
         return pandas.DataFrame(columns=[*COLUMNS, "geometry"])
     unit_m = abs(np.linalg.det(to_metres)) ** 0.5
     evidence = Evidence.of(stations, _of_each(results, plane, partial(read_profiles, stations, unit_m)))
-    changes = judge(evidence, shapely.get_coordinates(shapely.centroid(lines)), layers)
+    changes = judge(evidence, lines, layers)
     east, north = to_metres @ (stations.ways.T * changes.offsets_px)
     table = pandas.DataFrame(
         {

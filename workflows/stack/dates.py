@@ -18,6 +18,7 @@ from sar2map.pipeline.export.record import Sources
 from sar2map.pipeline.read.maps import Maps
 from sar2map.pipeline.read.scene import Scene, open_scene
 from sar2map.pipeline.registration import Registration
+from sar2map.pipeline.stack.correlation import usual_step
 from sar2map.pipeline.stack.tie import OVERVIEW_PX, Tie, guess_between, tie
 from sar2map.pipeline.stack.view import Mean
 from sar2map.pipeline.transform import Transform
@@ -42,11 +43,10 @@ class Date:
             size = scene.width, scene.height
             looks = max(min(size) // OVERVIEW_PX, 1)
             area = np.isfinite(scene.read((0, 0, *size), looks)).sum() * looks**2
-            steps = np.abs(np.diff(scene.read(box_around(np.divide(size, 2), OVERVIEW_PX, size))))
+            speckle = usual_step(scene.read(box_around(np.divide(size, 2), OVERVIEW_PX, size))) or np.inf
             with scene.raster.borrow() as dataset:
                 time = stated_time(dataset)
             bare = Result.of(Registration(scene.flaw or UNPLACED, size, scene.georeferencing), scene, Maps([], []))
-        speckle = float(np.median(steps[steps > 0])) if (steps > 0).any() else np.inf
         return cls(source, replace(bare, open_maps=None), time and time[0], float(area), speckle)
 
     @classmethod
@@ -63,7 +63,9 @@ class Date:
         return self.bare.reason == UNPLACED
 
     def open(self) -> AbstractContextManager[Scene]:
-        return self.bare.open_scene()
+        detected = self.bare.sources.detected["scene"]
+        source = self.bare.held or self.bare.sources.scene
+        return open_scene(source, detected["bands"], detected["units"], again=True, exact=True)
 
 
 def tie_dates(date: Date, anchor: Date, guess: Array | None) -> Tie | None:

@@ -17,7 +17,7 @@ from sar2map.pipeline.read.files import legible
 from sar2map.pipeline.registration import Registration
 from sar2map.pipeline.stack.carry import Stated, between, carry
 from sar2map.pipeline.stack.correlation import CELL_PX
-from sar2map.pipeline.stack.tie import Tie, nearest_affine
+from sar2map.pipeline.stack.tie import WHOLE, Tie, nearest_affine
 from sar2map.solvers.compute import Array
 from sar2map.workflows.cluster import Failure, Run
 from sar2map.workflows.progress import counted
@@ -94,7 +94,9 @@ class Placing:
     def _register(self, anchors: list[int]) -> None:
         jobs = []
         for anchor in anchors:
-            fit = [k for k in self._members(anchor) if self.dates[k].speckle <= NOISIER * self.dates[anchor].speckle]
+            # Where a date departs from the anchor, the fault may be the anchor's, which the mean must not hide.
+            fit = [k for k in self._members(anchor) if not self.ties[k][1].doubted.any()]
+            fit = [k for k in fit if self.dates[k].speckle <= NOISIER * self.dates[anchor].speckle]
             others = [(self.dates[k], self.ties[k][1].transform) for k in fit[:: len(fit) // IN_MEAN + 1]]
             jobs.append(partial(register_mean, self.dates[anchor], others, self.maps, self.options))
         for index, result in self.run(jobs):
@@ -123,11 +125,15 @@ class Placing:
             lead = queue.pop(0) if queue else waiting.pop(0)
             if self.results[lead].reason:
                 return
-            barren += 1
+            barren += not (lead in earlier or self._members(lead))
             for k, tie in self._tie_to(lead, waiting, partial(guess, self.results[lead].registration)).items():
                 own, carried = self.results[k], self._carried(self.results[k], tie, self.results[lead])
-                if not carried.reason and (
-                    own.reason or _suffices(tie) or (tie.is_tight and _is_as_good(carried, own))
+                if carried.reason:
+                    continue
+                if (
+                    own.reason
+                    or _suffices(tie)
+                    or (tie.is_tight and _is_as_good(carried.registration, own.registration))
                 ):
                     self.results[k], barren = carried, 0
                     waiting.remove(k)
@@ -139,10 +145,10 @@ class Placing:
         else:
             followed = Stated() if self.options["ignore_georeferencing"] else Stated(stated, lead.stated_georeferencing)
             registration = carry(tie, lead.registration, registration, followed, self.options["model"])
-            registration = replace(registration, notes=(*lead.notes, *registration.notes))
         sources = replace(
             own.sources,
             maps=lead.sources.maps,
+            options=lead.sources.options,
             detected=lead.sources.detected | {"scene": own.sources.detected["scene"]},
             ignored_georeferencing=stated.to_json() if stated and registration.georeferencing is not stated else None,
             fingerprints=lead.sources.fingerprints | {"scene": own.sources.fingerprints["scene"]},
@@ -164,8 +170,8 @@ def _suffices(tie: Tie) -> bool:
     return tie.is_whole and np.percentile(tie.errors_px[tie.valid], 80) < PRECISE_PX * tie.cell_px / CELL_PX
 
 
-def _is_as_good(carried: Result, own: Result) -> bool:
-    """Nearly everywhere."""
-    pixels = lattice(own.registration.size, 33)
-    errors = [each.registration.errors.at(pixels) for each in (carried, own) if each.registration.errors]
-    return bool(np.percentile(errors[0] / errors[1], 90) <= BETTER)
+def _is_as_good(carried: Registration, own: Registration) -> bool:
+    """Nearly everywhere, it is precise or not much worse. Then it is worth more that the dates agree."""
+    assert carried.errors and own.errors and own.accuracy
+    pixels, precise_m = lattice(own.size, 33), PRECISE_PX * own.accuracy.pixel_m * own.search["looks"]
+    return bool((carried.errors.at(pixels) < np.maximum(BETTER * own.errors.at(pixels), precise_m)).mean() > WHOLE)
