@@ -5,6 +5,7 @@ import pytest
 import rasterio
 
 from sar2map.data import simulate_series
+from sar2map.data.drawing import speckle
 from sar2map.pipeline.boxes import cell_centres
 from sar2map.pipeline.read.scene import open_scene
 from sar2map.pipeline.stack.tie import guess_between, tie
@@ -33,6 +34,14 @@ def test_dates_are_tied_though_every_crop_has_changed(seed, tmp_path):
     assert found.is_tight
     assert np.sqrt(np.mean(errors_px[found.tied] ** 2)) < 0.2
     assert (errors_px < 1.5 * found.errors_px)[found.valid].mean() > 0.9
+
+
+def test_open_water_puts_nothing_in_doubt(tmp_path):
+    def flood(image):
+        return np.hstack([image[:, :200], 0.04 * speckle(np.random.default_rng(0), (512, 312), 4)])
+
+    found, errors_px = tied(tmp_path, alter=flood)
+    assert found.is_whole and (errors_px < 1.5 * found.errors_px).mean() > 0.9
 
 
 def test_another_place_is_not_tied(tmp_path):

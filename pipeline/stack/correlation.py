@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import fft, ndimage, sparse
+from skimage.measure import block_reduce
 
 from sar2map.pipeline.boxes import cell_centres
 from sar2map.pipeline.response import smooth
@@ -20,6 +21,7 @@ from sar2map.solvers.compute import Array, kernel
 SIGMA_PX = 1.0
 SATURATION = 4.0  # gradients level off at this many times the usual one, so that one ship cannot outvote a shore
 CELL_PX, REACH_PX = 48, 8  # a cell is sought this far; together they make a quick FFT
+BLOCK_PX = 16
 FULL = 0.25  # a cell is compared if both images have this share of it
 CHANNELS, DOUBLED = 2, 0.6  # and the weight of the second
 CLEAR = 5.5  # deviations: chance reaches this in fewer than one cell in a thousand
@@ -34,7 +36,7 @@ class Surfaces(NamedTuple):
 
     sums: Array  # of the products at each shift (down, across), from -REACH_PX to REACH_PX
     variances: Array  # that chance gives the sums, once calibrated; 0 where the images do not overlap
-    energies: Array  # of the first image's pixels, on average; NaN where it has no data
+    structures: Array  # the first image's mean square slope over blocks, where speckle cancels; NaN if it has no data
     centres: Array  # of what the two have in common
     curvatures: Array  # of the first image's peak with itself
 
@@ -146,6 +148,9 @@ def surfaces(own: Array, other: Array) -> Surfaces:
     def cells(values: Array, size: int = CELL_PX) -> Array:
         return sliding_window_view(values, (size, size), (-2, -1))[..., ::CELL_PX, ::CELL_PX, :, :]
 
+    slopes = own[0][inner].reshape(-1, BLOCK_PX, own.shape[2] - 2 * REACH_PX).sum(axis=1)
+    slopes = np.abs(slopes.reshape(len(slopes), -1, BLOCK_PX).sum(axis=2)) ** 2
+    structures = block_reduce(slopes, CELL_PX // BLOCK_PX)
     # Where the crops have changed, the sign of a gradient is chance, and so that channel is turned down.
     products = cells((own[0].real * other[0].real + own[0].imag * other[0].imag)[inner]).sum(axis=(2, 3))
     for each in (own, other):
@@ -163,7 +168,7 @@ def surfaces(own: Array, other: Array) -> Surfaces:
     return Surfaces(
         sums[..., : 2 * REACH_PX + 1, : 2 * REACH_PX + 1] * is_full[..., None, None],
         is_full * totals * theirs.sum(axis=(2, 3)) / np.maximum(common, 1),
-        mine.sum(axis=(2, 3)) / np.where(counts > FULL * CELL_PX**2, counts, math.nan),
+        structures / np.where(counts > FULL * CELL_PX**2, counts, math.nan),
         centres / (weights.sum(axis=(2, 3))[..., None] + 1e-9),
         np.full(counts.shape, _own_curvature(own)),
     )

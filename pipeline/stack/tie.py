@@ -54,12 +54,12 @@ STRAY, STRAY_PX = 3.5, 1.0  # a peak that misses the fit by more deviations and 
 BEND_PX = 4.0  # the deviation of a warp between two dates
 DECISIVE, MOST_ODDS = 8.0, 3.0  # log odds: that settle a question, and that one cell can give
 PARTS = ((1, 4), (4, 1), (1, 9), (9, 1), (3, 3), (5, 5), (9, 9))  # rows and columns of cells that are judged together
-FEATURELESS = 0.6  # a cell with less than this share of the energy of those that agree best may be all speckle
+FEATURELESS = 0.35  # a cell with a smaller share of the structure of those that agree best may be all speckle
 INFLATION = 2.0  # of the posterior's variance, which knows of no peak but the one that was taken
 TIGHT, MANY = 0.38, 16  # the least sharpness between dates of one geometry, and the cells that it takes to tell
 PLANE_PX, FEW = 0.1, 0.05  # no warp is tried if the peaks scatter less about a plane, and a smaller share strays
 WHOLE = 0.9  # of the cells with data
-LEAST_SHARE = 0.2  # of the cells that two dates share: with fewer tied, they are not of one place
+LEAST_SHARE = 0.2  # of the cells that show something: with fewer tied, they are not of one place
 SHARED_PX = 0.04  # the error that all cells may share, as the resampling and the peaks' shapes make it
 
 
@@ -79,7 +79,8 @@ class Tie:
 
     @property
     def share(self) -> float:
-        return float(self.tied.sum() / self.valid.sum())
+        """Of what can be told: open water is neither tied nor doubted."""
+        return float(self.tied.sum() / (self.tied | (self.doubted & self.valid)).sum())
 
     @property
     def usual_error_px(self) -> float:
@@ -192,23 +193,22 @@ def _refine(scene: Scene, reference: Scene, rough: Mapping, correction: Transfor
     if not len(found.points):
         return None
     fit = _fit(found, before, np.array([0, 0, scene.width, scene.height]) / looks)
-    after, centres = transform_of(fit.posterior), cell_centres(cells.energies.shape, CELL_PX)
+    after, centres = transform_of(fit.posterior), cell_centres(cells.structures.shape, CELL_PX)
     shifts = before.inverse(after(centres)) - centres
-    departures_px = [cells.pooled(shape).departures(shifts) for shape in ((1, 1), *PARTS[:-2])]
+    departures_px = {shape: cells.pooled(shape).departures(shifts) for shape in ((1, 1), *PARTS[:-2])}
     is_sharp = found.variances.max(axis=1) < PINNED_PX**2
     is_pinned = np.append(is_sharp, False)[found.owners]
-    tied, doubted = _survey(cells, cells.scores_at(shifts), departures_px[0] > STRAY_PX, is_pinned)
-    excess_px = np.max(departures_px, axis=0)
-    if tied.sum() < max(LEAST_SHARE * np.count_nonzero(cells.variances), 1):
+    tied, doubted = _survey(cells, cells.scores_at(shifts), departures_px[1, 1] > STRAY_PX, is_pinned)
+    if tied.sum() < max(LEAST_SHARE * np.count_nonzero(cells.variances[tied | doubted]), 1):
         return None
     spread = INFLATION * fit.posterior.at(centres)[1] + (fit.scatter_px**2 + SHARED_PX**2) * np.eye(2)
     gaps_px = CELL_PX * ndimage.distance_transform_edt(~tied)
     terms_px = (
         ce90(spread).reshape(tied.shape),
         np.where(doubted, UNKNOWN_PX + gaps_px, UNSEEN_SLOPE * gaps_px),
-        ndimage.maximum_filter(excess_px, 3),
+        np.max([ndimage.maximum_filter(each, np.maximum(shape, 3)) for shape, each in departures_px.items()], axis=0),
     )
-    errors_px, valid = np.linalg.norm(terms_px, axis=0) * looks, np.isfinite(cells.energies)
+    errors_px, valid = np.linalg.norm(terms_px, axis=0) * looks, np.isfinite(cells.structures)
     sharpness = cells.sharpness(np.where(tied.reshape(-1, 1), shifts, 2.0 * CELL_PX)) if tied.sum() >= MANY else 1.0
     targets = before(found.points + found.shifts)
     agree = is_sharp & (np.linalg.norm(after(found.points) - targets, axis=1) < STRAY_PX)
@@ -273,8 +273,9 @@ def _survey(cells: Surfaces, scores: Array, strays: Array, is_pinned: Array) -> 
     ground may just have changed. What is not tied beside a doubted part is doubted too, as is the rim of both.
     """
     compared, around = cells.variances > 0, np.ones((3, 3), bool)
-    best = compared & (scores >= np.percentile(scores[compared], 60))
-    shows = cells.energies > FEATURELESS * np.median(cells.energies[best])
+    usual, high = np.percentile(scores[compared], [60, 95])
+    best = compared & (scores >= np.clip(MOST_ODDS, usual, high))  # so that a wide sea does not set the standard
+    shows = cells.structures > FEATURELESS * np.median(cells.structures[best])
     usual = max(float(np.median(scores[best])) / 1.6, 0.5)  # that is the 80th percentile of an exponential
     odds = stats.exponnorm.logpdf(scores, usual) - stats.norm.logpdf(scores)
     odds = np.where(strays, -MOST_ODDS, odds.clip(-MOST_ODDS * shows, MOST_ODDS) * compared)
