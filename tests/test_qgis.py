@@ -90,6 +90,9 @@ def plugin_jobs(folder, pair):
     dates, map_ = simulate_series(5, 3, (400, 400)).write(folder / "series")
     parameters = {"SCENES": [*dates, pair.scene], "MAPS": [map_], "EXTRA": "--workers 1", "OUTPUT": folder / "stack"}
     yield "stack", ("process", {"algorithm": "stack", "parameters": parameters})
+    (folder / "taken").mkdir()
+    (folder / "taken/stack.vrt").write_text("mine")
+    yield "taken", ("process", {"algorithm": "stack", "parameters": parameters | {"OUTPUT": folder / "taken"}})
     yield "boundaries", ("look", {"source": f"{folder}/stack/boundaries.gpkg|layername=boundaries"})
     yield "dates", ("look", {"source": folder / "stack/stack.vrt"})
 
@@ -182,6 +185,10 @@ def test_a_stack_that_lacks_a_date_is_loaded_with_its_boundaries_by_status(seen,
     colours = {"seen": legend.AFTER, "moved": legend.MOVED, "gone": legend.GONE, "unknown": legend.UNKNOWN}
     assert {status for status, colour in colours.items() if len(where(seen["boundaries"], colour))} == statuses
     assert 60 < np.median(picture(seen["dates"])[100:400, 200:400, 0]) < 200
+
+
+def test_an_error_is_shown_and_no_older_output_is_loaded(seen):
+    assert "already exists" in seen["taken"]["error"] and not seen["taken"]["layers"]
 
 
 def test_qgis_process_registers_and_gives_a_refusal_its_reason(qgis, pair, tmp_path):

@@ -91,9 +91,9 @@ class Command(QgsProcessingAlgorithm):
         return True
 
     def processAlgorithm(self, parameters: dict[str, Any], context: Any, feedback: Any) -> dict[str, str]:
-        status, said = run(self.words, feedback)
+        status, said, complaint = run(self.words, feedback)
         if not self.is_usable(status, said):
-            raise QgsProcessingException(said or f"sar2map ended with status {status}.")
+            raise QgsProcessingException(said or complaint or f"sar2map ended with status {status}.")
         (feedback.pushWarning if status else feedback.pushInfo)(said)
         load(self.layers(Path(self.output)), Path(self.output).stem, context)
         found = {name: Path(self.output, file) for name, file in self.files.items()}

@@ -23,8 +23,8 @@ COUNT = re.compile(r"(?:^|[\[ ])(\d+)(?: of |/)(\d+)(?:[\] ]|$)")
 COUNTED = (20, 85)  # the shares between which a count moves the bar
 
 
-def run(words: list[str], feedback: Any) -> tuple[int, str]:
-    """The exit status, and the findings or else the last complaint."""
+def run(words: list[str], feedback: Any) -> tuple[int, str, str]:
+    """The exit status, the findings, and the last complaint."""
     installation = json.loads(Path(__file__).with_name("installation.json").read_text(encoding="utf-8"))
     settings = {**os.environ, **installation["environment"], "PYTHONIOENCODING": "utf-8"}
     try:
@@ -61,7 +61,7 @@ def run(words: list[str], feedback: Any) -> tuple[int, str]:
             else:
                 complaint = line
                 _show(line, feedback)
-    return process.wait(), "\n".join(findings) or complaint
+    return process.wait(), "\n".join(findings), complaint
 
 
 def _pass_on(stream: Any, lines: queue.Queue[tuple[Any, str | None]]) -> None:
