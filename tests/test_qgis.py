@@ -83,6 +83,8 @@ def plugin_jobs(folder, pair):
         return name, ("process", {"algorithm": "register", "parameters": parameters, "layers": layers, **more})
 
     yield register("one layer", "right")
+    clicks = {"SCENE": pair.scene, "MAPS": [pair.map], "CONTROL_POINTS": folder / "no.points", "OUTPUT": folder / "no"}
+    yield "clicks", ("process", {"algorithm": "register", "parameters": clicks})
     yield register("filtered", "both", f"fid <= {len(pair.simulation.map)}")
     yield register("cancelled", "right", cancel_at=10)
     parameters = {"RESULT": folder / "one layer", "INPUT": pair.scene, "CRS": "EPSG:3857", "OUTPUT": folder / "vh.tif"}
@@ -189,6 +191,7 @@ def test_a_stack_that_lacks_a_date_is_loaded_with_its_boundaries_by_status(seen,
 
 def test_an_error_is_shown_and_no_older_output_is_loaded(seen):
     assert "already exists" in seen["taken"]["error"] and not seen["taken"]["layers"]
+    assert "no.points" in seen["clicks"]["error"]
 
 
 def test_qgis_process_registers_and_gives_a_refusal_its_reason(qgis, pair, tmp_path):

@@ -107,7 +107,7 @@ class Register(Command):
     """Places a SAR scene on a map of what radar sees: field borders, shores, roads. Give a DEM if the scene is not
     terrain-corrected. A scene that cannot be placed is refused with the reason, and still gets a report."""
 
-    options = ("DEM", "PIXEL_SIZE", "SEARCH_RADIUS", "IGNORE_GEOREFERENCING", "CRS", "RESOLUTION")
+    options = ("DEM", "PIXEL_SIZE", "CONTROL_POINTS", "SEARCH_RADIUS", "IGNORE_GEOREFERENCING", "CRS", "RESOLUTION")
     files = {"RASTER": "registered.tif", "REPORT": "report.html"}
 
     def essentials(self) -> list[Any]:
@@ -181,6 +181,7 @@ def _option(name: str) -> Any:
     kinds: dict[str, tuple[Any, str, dict[str, Any]]] = {
         "DEM": (QgsProcessingParameterMultipleLayers, "DEM, or its tiles", {"layerType": RASTERS}),
         "PIXEL_SIZE": (QgsProcessingParameterNumber, "Pixel size in metres, if not georeferenced", number),
+        "CONTROL_POINTS": (QgsProcessingParameterFile, "Points from the Georeferencer", {"extension": "points"}),
         "SEARCH_RADIUS": (QgsProcessingParameterNumber, "Metres that the scene may be off", number),
         "IGNORE_GEOREFERENCING": (QgsProcessingParameterBoolean, "Search the whole map", {}),
         "TO_PIXELS": (QgsProcessingParameterBoolean, "The input is a map: bring it into the scene's pixels", {}),
