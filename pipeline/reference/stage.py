@@ -26,7 +26,7 @@ from sar2map.pipeline.terrain.stage import Setting
 from sar2map.pipeline.upright import upright
 from sar2map.solvers.compute import Array
 
-UNLIKE_PX = 1.5  # the CE90 of the offset that all lines may share between unlike images, as what stands up leans over
+UNLIKE_PX = 2.0  # the CE90 of the offset that all lines may share between unlike images, as what stands up leans over
 AGREEING_PX = 1.0  # two placements agree if they are nearer than this, beyond the error of the vectors' own
 
 Run = Callable[[Setting, Options, Stopwatch], Registration]

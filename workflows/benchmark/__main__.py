@@ -10,7 +10,17 @@ from pathlib import Path
 
 import joblib
 
-from sar2map.workflows.benchmark import acceptance, accuracy, frameville, matching, sarsen, series, speed, terrain
+from sar2map.workflows.benchmark import (
+    acceptance,
+    accuracy,
+    frameville,
+    matching,
+    reference,
+    sarsen,
+    series,
+    speed,
+    terrain,
+)
 from sar2map.workflows.benchmark.harness import Setup
 
 SECTIONS = {
@@ -21,7 +31,7 @@ SECTIONS = {
         *(series.stack, series.boundaries),
         *(accuracy.accuracy, accuracy.calibration, accuracy.foreign),
         *(matching.corruption, matching.realistic, matching.many_lines, frameville.shapes, frameville.grouping),
-        *(acceptance.acceptance, acceptance.ablation),
+        *(acceptance.acceptance, acceptance.ablation, reference.reference),
     )
 }
 

@@ -58,6 +58,13 @@ def timed(work: Callable[[], T], repeats: int) -> tuple[float, T]:
     return statistics.median(times), value
 
 
+def clocked(work: Any, *arguments: Any, **options: Any) -> tuple[tuple[float, float], Any]:
+    """Its seconds by the wall clock and of CPU, and its value."""
+    wall_s, cpu_s = time.perf_counter(), time.process_time()
+    value = work(*arguments, **options)
+    return (time.perf_counter() - wall_s, time.process_time() - cpu_s), value
+
+
 def launch(command: Sequence[object], env: dict[str, str] | None = None, allowed: Sequence[int] = (0,)) -> Run:
     words = [sys.executable, "-S", "-c", LAUNCHER, *map(str, command)]
     done = subprocess.run(words, capture_output=True, text=True, env=env, check=True)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib
 import json
 import sys
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ from rasterio.vrt import WarpedVRT
 
 import sar2map
 from sar2map.pipeline.read.files import quietly
-from sar2map.workflows.benchmark.harness import Setup, launch, table
+from sar2map.workflows.benchmark.harness import Setup, clocked, launch, table
 
 SEED = 3
 JOBS = ((["VV"], 1800), (["VV", "VH"], 1800), (["VV"], 4000))  # polarisations, and the side of the grid
@@ -42,20 +41,13 @@ def _rows(setup: Setup) -> Iterator[list[Any]]:
     for polarisations, side in JOBS[: 1 if setup.smoke else None]:
         dem = _dem_on_grid(ortho.DEM, ortho.GEOID_M, folder / "grid.tif", side)
         scene = product if len(polarisations) > 1 else next(product.glob("measurement/*-vv-*"))
-        first_s, result = _clocked(sar2map.register, scene, map_, dem=ortho.DEM)
+        first_s, result = clocked(sar2map.register, scene, map_, dem=ortho.DEM)
         outs = [folder / f"out-{len(polarisations)}-{side}-{k}" for k in range(setup.repeats + 1)]
-        own_s = np.median([_clocked(result.write, out, outputs="raster", like=dem)[0] for out in outs][1:], axis=0)
+        own_s = np.median([clocked(result.write, out, outputs="raster", like=dem)[0] for out in outs][1:], axis=0)
         words = [Path(__file__).with_name("sarsen_peer.py"), product, dem, folder / "sarsen.tif", len(outs)]
         peer_s = np.median(json.loads(launch([setup.sarsen_python, "-P", *words, *polarisations]).output)[1:], axis=0)
         for clock, peer, own, first in zip(("Wall", "CPU"), peer_s, own_s, first_s, strict=True):
             yield [" and ".join(polarisations), side**2 / 1e6, clock, peer, own, peer / own, first]
-
-
-def _clocked(work: Any, *arguments: Any, **options: Any) -> tuple[tuple[float, float], Any]:
-    """Its seconds by the wall clock and of CPU, and its value."""
-    wall_s, cpu_s = time.perf_counter(), time.process_time()
-    value = work(*arguments, **options)
-    return (time.perf_counter() - wall_s, time.process_time() - cpu_s), value
 
 
 def _dem_on_grid(dem: Path, geoid_m: float, grid: Path, side: int) -> Path:
