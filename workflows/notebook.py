@@ -15,6 +15,8 @@ from sar2map.workflows.report.pages import render
 if TYPE_CHECKING:
     from sar2map.workflows.result import Result
 
+MOST_LINES = 10_000  # the longest are drawn, which keeps a notebook under about a megabyte for each result
+
 
 def result_html(result: Result) -> str:
     """It has no script, no style sheet and no ids, so several can share a page. If the inputs are gone, no picture."""
@@ -22,7 +24,10 @@ def result_html(result: Result) -> str:
     with suppress(InputError), result.open_scene() as scene:
         overlay = Comparison.of(result.registration, scene, result.maps())
         tile = viewer.tile(overlay.picture)
-        panes = [(pane, viewer.lines(pane.segments)) for pane in viewer.panes([overlay], result.reason is not None)]
+        panes = [
+            (pane, viewer.lines(pane.segments, MOST_LINES))
+            for pane in viewer.panes([overlay], result.reason is not None)
+        ]
     correction = correction_words(result.accuracy) if result.accuracy else None
     name = short_name(result.sources.scene)
     return render("notebook.html", result=result, name=name, correction=correction, tile=tile, panes=panes)

@@ -19,7 +19,7 @@ from sar2map.pipeline.read.georeferencing import Georeferencing
 from sar2map.pipeline.reference.source import Reference
 from sar2map.pipeline.reference.tied import checks_of, findings_of, tie_to
 from sar2map.pipeline.registration import Registration
-from sar2map.pipeline.stack.tie import Tie, nearest_affine
+from sar2map.pipeline.stack.tie import MANY, Tie, nearest_affine
 from sar2map.pipeline.stopwatch import Stopwatch
 from sar2map.pipeline.terrain.ground import Terrain
 from sar2map.pipeline.terrain.stage import Setting
@@ -47,7 +47,9 @@ def with_references(run: Run, setting: Setting, options: Options, watch: Stopwat
         with watch("solve"):
             return tie_to(setting.scene, images[layer], maps.layers[layer].crs, georeferencing, start)
 
-    if is_alone and (found := _by_tie(tie(0, own, np.eye(2, 3)), own, setting, options, watch)):
+    first = tie(0, own, np.eye(2, 3)) if is_alone else None
+    # A few cells could agree by chance, so a small scene is first placed by its lines.
+    if first and first.tied.sum() >= MANY and (found := _by_tie(first, own, setting, options, watch)):
         return found
     found = run(setting, options, watch)
     if found.errors and found.accuracy and found.transform and found.matches:

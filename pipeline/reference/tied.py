@@ -14,11 +14,12 @@ from sar2map.pipeline.read.scene import Scene
 from sar2map.pipeline.reference.source import Reference
 from sar2map.pipeline.registration import Check, Matches
 from sar2map.pipeline.stack.correlation import CELL_PX
-from sar2map.pipeline.stack.tie import MANY, TIGHT, WHOLE, Tie, correct, followed_by
+from sar2map.pipeline.stack.tie import TIGHT, WHOLE, Tie, correct, followed_by
 from sar2map.pipeline.transform import Transform
 from sar2map.solvers.compute import Array
 
 ALIKE_CELLS = 0.35 / CELL_PX  # an optical image can correlate as sharply as another date, but its peaks scatter more
+FEWEST = 6  # cells, whose scatter can tell that
 ARM_PX = 4.0  # a tie point is recorded as a cross of two matched lines, which reach this far from it
 
 
@@ -31,7 +32,7 @@ def tie_to(scene: Scene, reference: Reference, crs: CRS, georeferencing: Georefe
     first = Transform("affine", start)
     found = correct(scene, reference.image, lambda at: there(first(at)), lambda at: first.inverse(back(at)))
     if not (
-        found and found.is_tight and found.tied.sum() >= MANY and found.usual_error_px < ALIKE_CELLS * found.cell_px
+        found and found.is_tight and found.tied.sum() >= FEWEST and found.usual_error_px < ALIKE_CELLS * found.cell_px
     ):
         return None
     if np.array_equal(start, np.eye(2, 3)):

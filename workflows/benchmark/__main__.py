@@ -13,6 +13,7 @@ import joblib
 from sar2map.workflows.benchmark import (
     acceptance,
     accuracy,
+    clicks,
     frameville,
     matching,
     reference,
@@ -31,7 +32,7 @@ SECTIONS = {
         *(series.stack, series.boundaries),
         *(accuracy.accuracy, accuracy.calibration, accuracy.foreign),
         *(matching.corruption, matching.realistic, matching.many_lines, frameville.shapes, frameville.grouping),
-        *(acceptance.acceptance, acceptance.ablation, reference.reference),
+        *(acceptance.acceptance, acceptance.ablation, reference.reference, clicks.clicks),
     )
 }
 

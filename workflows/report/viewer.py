@@ -75,10 +75,10 @@ def tile(picture: Picture) -> Tile:
     return Tile(picture.box, _encoded(Image.fromarray(picture.grey), "jpeg", quality=80))
 
 
-def lines(segments: Array) -> str:
+def lines(segments: Array, most: int = MOST_LINES) -> str:
     """If there are too many, the longest."""
-    if len(segments) > MOST_LINES:
-        segments = segments[np.argsort(np.abs(segments[:, 1] - segments[:, 0]).sum(axis=1))[-MOST_LINES:]]
+    if len(segments) > most:
+        segments = segments[np.argsort(np.abs(segments[:, 1] - segments[:, 0]).sum(axis=1))[-most:]]
     return "M%.1f %.1f %.1f %.1f" * len(segments) % tuple(segments.ravel().tolist())
 
 
