@@ -111,9 +111,8 @@ def _run_stages(setting: Setting, options: Options, watch: Stopwatch) -> Registr
             else:
                 findings = upright(findings, scope.size)
             accuracy = measure_accuracy(findings, scope.size, is_placed)
-            checks += check_parts(findings, accuracy.ce90_m, examination.fit.score, is_pinned) + check_relief(
-                examination
-            )
+            checks += check_parts(findings, accuracy.ce90_m, examination.fit.score, is_pinned)
+            checks += check_relief(examination)
         outcome = replace(
             outcome,
             georeferencing=findings.georeferencing,
