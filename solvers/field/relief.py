@@ -29,6 +29,7 @@ TIERS = (Tier(128, 3, 1.0, 0.02), Tier(64, 3, 0.7, 0.03), Tier(32, 2, 0.35, 0.1)
 LEAST_PX = 1.0  # a smaller relief cannot be told from the map's own faults
 ONE_AXIS = 0.25  # a second axis that is under this share of the first, and small in itself, is dropped
 STEEP = 0.1  # a usual slope at which a relief can carry one line on to the next
+WILDEST = 0.35  # and one at which it would fold in many places: no relief is learnt to be steeper
 MOST_WORK = 8e8  # unknowns times the band's width squared, for one solution
 
 
@@ -87,7 +88,8 @@ class Relief:
         determined = np.sqrt(1 + np.maximum(len(fields) - products.reshape(-1, count).sum(axis=0), 0))
         roughness = fields.T @ (_operator(*self.shape[:2], self.tier) @ fields) + np.eye(count)
         variances, directions = np.linalg.eigh(self.axes.T @ (roughness / np.outer(determined, determined)) @ self.axes)
-        deviations = np.maximum(np.sqrt(np.abs(variances[::-1])), [LEAST_PX, 1e-3])
+        most_px = WILDEST * self.tier.spacing_px / self.tier.kappa
+        deviations = np.clip(np.sqrt(np.abs(variances[::-1])), [LEAST_PX, 1e-3], most_px)
         return replace(self, axes=(deviations[:, None] * directions.T[::-1])[:count])
 
     def stepped(self, box: Array, step: int) -> Relief | None:

@@ -11,6 +11,7 @@ from scipy import ndimage
 from sar2map.solvers.compute import Array, kernel
 
 STEEPEST = 0.7  # a warp cannot fold while its slope stays below 1
+MOST_SMOOTHINGS = 40  # what is still steep after so many is no relief, and is shrunk as a whole
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,10 +51,12 @@ class Warp:
     def unfolded(self, linear: Array) -> Warp:
         """Smoothed where, and only where, it is steep enough to fold the affine map whose linear part is given."""
         coefficients, back = self.coefficients.copy(), np.linalg.pinv(linear).T / self.spacing_px
-        while (steep := _slopes(coefficients @ back) > STEEPEST).any():
+        for _ in range(MOST_SMOOTHINGS):
+            if not (steep := _slopes(coefficients @ back) > STEEPEST).any():
+                return replace(self, coefficients=coefficients)
             steep = ndimage.binary_dilation(steep, np.ones((3, 3), bool))
             coefficients[steep] = ndimage.uniform_filter(coefficients, (3, 3, 1), mode="nearest")[steep]
-        return replace(self, coefficients=coefficients)
+        return replace(self, coefficients=coefficients * STEEPEST / max(_slopes(coefficients @ back).max(), STEEPEST))
 
 
 def _slopes(coefficients: Array) -> Array:
