@@ -34,6 +34,7 @@ class View:
     looks: int
     response: Array  # (3, 2, rows, columns): see `respond`
     valid: Array  # (rows, columns)
+    image: Array  # smoothed
     lines: Lines  # in the scene's pixels; kinds index LINE_KINDS
 
     def to_view(self, pixels: Array) -> Array:
@@ -63,9 +64,10 @@ def extract_view(scene: Scene, box: Box, looks: int = 1, scale: Scale | None = N
         scale = choose_scale(image)
         scale = scale._replace(looks=scale.looks * looks)
         image = scene.read(box, scale.looks) if scale.looks > looks else image
-    response, valid = respond(image, scale.sigma_px)
+    response, valid, smoothed = respond(image, scale.sigma_px)
     lines = find_lines(response, scale.sigma_px) if traced else Lines.plain(np.empty((0, 2, 2)))
-    return View(box, scale.looks, response, valid, lines._replace(segments=lines.segments * scale.looks + box[:2]))
+    lines = lines._replace(segments=lines.segments * scale.looks + box[:2])
+    return View(box, scale.looks, response, valid, smoothed, lines)
 
 
 def extract_scene(scene: Scene) -> tuple[Array, Array]:

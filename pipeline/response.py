@@ -53,16 +53,19 @@ def speckle_scale(image: Array) -> float:
     return scales[int(np.argmax(np.append(growths, 1) < WHITE_GROWTH))]
 
 
-def respond(image: Array, sigma_px: float) -> tuple[Array, Array]:
-    """The responses `(3, 2, rows, columns)` in the order of LINE_KINDS, and the mask of where they are defined."""
+def respond(image: Array, sigma_px: float) -> tuple[Array, Array, Array]:
+    """The responses `(3, 2, rows, columns)` in the order of LINE_KINDS, the mask of where they are defined, and the
+    smoothed image, in deviations of its own slope."""
     if min(image.shape) < 2:
-        return np.zeros((3, 2, *image.shape), np.float32), np.zeros(image.shape, bool)
+        return np.zeros((3, 2, *image.shape), np.float32), np.zeros(image.shape, bool), image
     smoothed = smooth(image, math.sqrt(sigma_px**2 - STENCIL_PX**2))
     gy, gx = (scharr(smoothed, axis=axis) for axis in (0, 1))  # twice the slope
     yy, xy, xx = hessian_matrix(smoothed, sigma=0, use_gaussian_derivatives=False)
     trace, hx, hy = xx + yy + 0 * xy, xx - yy, 2 * xy
     trace[:2] = trace[-2:] = trace[:, :2] = trace[:, -2:] = np.nan
-    return _responses(gx, gy, hx, hy, trace, _noise(gx, gy), _noise(hx, hy), sigma_px), np.isfinite(trace)
+    slope_noise = _noise(gx, gy)
+    responses = _responses(gx, gy, hx, hy, trace, slope_noise, _noise(hx, hy), sigma_px)
+    return responses, np.isfinite(trace), (smoothed * (2 / np.median(slope_noise))).astype(np.float32, copy=False)
 
 
 def _noise(x: Array, y: Array) -> Array:
@@ -127,7 +130,7 @@ def _responses(
 
 
 @kernel
-def _saturate(strength: float) -> float:
+def saturate(strength: float) -> float:
     return strength / np.sqrt(np.float32(1) + strength * strength * np.float32(SATURATION**-2))
 
 
@@ -135,7 +138,7 @@ def _saturate(strength: float) -> float:
 def _edge_row(gx: Array, gy: Array, trace: Array, scale: Array, cosine: Array, sine: Array) -> None:
     for x in range(len(gx)):
         squared = gx[x] * gx[x] + gy[x] * gy[x] + np.float32(1e-30)
-        gain = _saturate(np.sqrt(squared) * scale[x]) / squared
+        gain = saturate(np.sqrt(squared) * scale[x]) / squared
         defined = trace[x] == trace[x]
         cosine[x] = gain * (gx[x] * gx[x] - gy[x] * gy[x]) if defined else np.float32(0)
         sine[x] = gain * np.float32(2) * gx[x] * gy[x] if defined else np.float32(0)
@@ -151,7 +154,7 @@ def _ridge_row(
         unequal = np.sqrt(hx[x] * hx[x] + hy[x] * hy[x]) + np.float32(1e-20)
         across = min(unequal, np.float32(0.5) * (sign * trace[x] + unequal))
         strength = across - flank * np.sqrt(gx[x] * gx[x] + gy[x] * gy[x])
-        gain = sign * _saturate(strength * scale[x]) / unequal
+        gain = sign * saturate(strength * scale[x]) / unequal
         shows = strength > 0 and trace[x] == trace[x]
         cosine[x] = gain * hx[x] if shows else np.float32(0)
         sine[x] = gain * hy[x] if shows else np.float32(0)

@@ -35,8 +35,9 @@ class Posterior:
     inverse: Array | None = None  # and this band of their covariance
 
     @classmethod
-    def of(cls, sites: Sites, trend: Trend, relief: Relief | None = None) -> Posterior:
-        design = trend.design(sites.points, sites.normals)
+    def of(cls, sites: Sites, trend: Trend, relief: Relief | None = None, design: Array | None = None) -> Posterior:
+        """The trend's `design` at the sites may be given, if it is at hand."""
+        design = trend.design(sites.points, sites.normals) if design is None else design
         weighted = np.column_stack([design * sites.precisions[:, None], sites.pulls])
         system = design.T @ weighted
         if relief is None:
@@ -53,9 +54,10 @@ class Posterior:
         log_evidence = terms.log_evidence + (explained[-1, -1] + log_determinant) / 2 - np.log(factor[:, 0]).sum()
         return cls(trend, terms, float(log_evidence), relief, solved, band.invert(factor))
 
-    def along(self, points: Array, directions: Array) -> tuple[Array, Array]:
+    def along(self, points: Array, directions: Array, design: Array | None = None) -> tuple[Array, Array]:
         """The mean and the variance of each point's displacement along its direction."""
-        design, means, variances = self.trend.design(points, directions), np.zeros(len(points)), np.zeros(len(points))
+        design = self.trend.design(points, directions) if design is None else design
+        means = variances = np.zeros(len(points))
         if self.relief:
             assert self.solved is not None and self.inverse is not None
             values, variances = band.read(*_stencils(self.relief, points, directions), self.solved, self.inverse)

@@ -79,6 +79,7 @@ def propagate(
     """Start from a belief about each clue's displacement. The noise and the relief's axes are learnt on the way."""
     sites = Sites(clues.points, clues.normals, np.zeros(len(means)), np.zeros(len(means)))
     extra, best, before = np.zeros(len(means)), None, -math.inf
+    design = trend.design(clues.points, clues.normals)
     tilt = _tilted(clues, means, np.minimum(variances, (clues.ratios.shape[1] / 4) ** 2), extra, noise)
     for round_ in range(rounds):
         step = DAMPING if round_ else 1.0
@@ -86,9 +87,10 @@ def propagate(
         sites = sites._replace(
             precisions=precisions, pulls=sites.pulls + step * (clues.weights * tilt.pulls - sites.pulls)
         )
-        posterior = Posterior.of(sites, trend, relief)
-        means, variances = _cavities(sites, *posterior.along(clues.points, clues.normals))
-        extra = np.einsum("nk,nk->n", clues.normals @ posterior.unresolved, clues.normals)
+        posterior = Posterior.of(sites, trend, relief, design)
+        means, variances = _cavities(sites, *posterior.along(clues.points, clues.normals, design))
+        if relief:
+            extra = np.einsum("nk,nk->n", clues.normals @ posterior.unresolved, clues.normals)
         tilt = _tilted(clues, means, variances, extra, noise)
         support = clues.weights * tilt.logs
         total = posterior.log_evidence + float(support.sum() - _site_logs(sites, means, variances, clues.weights).sum())

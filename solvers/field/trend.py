@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import logsumexp
 
 from sar2map.solvers.compute import Array
 
@@ -88,10 +88,10 @@ class Trend:
         covariances = np.linalg.inv(systems) * outer
         means = covariances @ pull
         logs = log_priors + (means @ pull - np.linalg.slogdet(systems)[1]) / 2
-        total = float(logsumexp(logs))
+        total = float(np.logaddexp.reduce(logs))
         weights = np.exp(logs - total)
         mean = weights @ means
-        covariance = np.tensordot(weights, covariances, 1) + ((means - mean).T * weights) @ (means - mean)
+        covariance = covariances.T @ weights + ((means - mean).T * weights) @ (means - mean)
         families = np.count_nonzero(deviations, axis=1)
         shares = np.bincount(families, weights)
         kept = weights * (np.maximum(shares - SLIGHT * shares.max(), 0) / np.maximum(shares, 1e-300))[families]
@@ -108,9 +108,9 @@ class Trend:
             slopes = {size: share for size, share in slopes.items() if size}
             shears = {size: share for size, share in shears.items() if bool(size) == (self.model == "affine")}
         rest = [JUMP_PX] * (2 * len(self.seams)) + [BEND_PX] * (14 if self.model == "polynomial" else 0)
-        rows, priors = [], []
+        priors = defaultdict[tuple[float, ...], float](float)
         for shift, slope, shear in itertools.product(shifts, slopes, shears):
             scale = min(slope, WIDEST_SCALE) if self.is_placed else slope
-            rows.append([shift, shift, *(self.half_px * np.array([scale, slope, scale * shear, scale * shear])), *rest])
-            priors.append(shifts[shift] * slopes[slope] * shears[shear])
-        return np.array(rows), np.log(priors) - math.log(sum(priors))
+            linear = (self.half_px * size for size in (scale, slope, scale * shear, scale * shear))
+            priors[shift, shift, *linear, *rest] += shifts[shift] * slopes[slope] * shears[shear]
+        return np.array(list(priors)), np.log(list(priors.values())) - math.log(sum(priors.values()))

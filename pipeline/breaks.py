@@ -1,0 +1,81 @@
+"""Straight breaks in an image, as the seam of a mosaic leaves.
+
+A radar blurs the ground's own edges over a few pixels. A seam is sharp: all along it, one pixel has nothing to do with
+the next. Feathered seams, and those in speckle that is already independent from pixel to pixel, do not show.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sar2map.solvers.compute import Array, kernel
+
+MOST_COLUMNS = 400  # that are sampled along a line
+SHARP = 8.0  # deviations of chance: it has a million lines to choose from, and neighbouring pixels are alike
+STANDS_OUT = 1.4  # times the sharpest lines that are no seams: resampling by nearest pixel leaves many slight breaks
+MOST_BREAKS = 2
+APART_PX = 12  # lines nearer to each other than this are one
+_LEVELS = 60  # a sum over the columns must fit in 16 bits
+
+
+class Break(NamedTuple):
+    """The line `point @ normal = offset`."""
+
+    normal: Array
+    offset: float
+    sharpness: float
+
+
+def find_breaks(image: Array) -> list[Break]:
+    found = _gentle_lines(image) + [each._replace(normal=each.normal[::-1]) for each in _gentle_lines(image.T)]
+    found.sort(key=lambda each: -each.sharpness)
+    least = max([SHARP, *(STANDS_OUT * each.sharpness for each in found[MOST_BREAKS : MOST_BREAKS + 1])])
+    return [each for each in found[:MOST_BREAKS] if each.sharpness > least]
+
+
+def _gentle_lines(image: Array) -> list[Break]:
+    """The sharpest few within 45 degrees of the rows. Each crosses a column once, between two of its pixels."""
+    rows, columns = image.shape
+    if min(rows, columns) < 2 * APART_PX:
+        return []
+    stride, half = -(-columns // MOST_COLUMNS), columns // 2
+    steps = np.abs(np.diff(image[:, ::stride].T, axis=1))
+    here, around = steps[:, 2:-2], (steps[:, :-4] + steps[:, 4:]) / 2
+    sharp = (here - around) / (here + around + 1e-9)
+    seen = np.isfinite(sharp) & (around > 0)
+    if not seen.any():
+        return []
+    levels = np.ascontiguousarray(_LEVELS * np.where(seen, sharp - sharp[seen].mean(), 0), np.int8)
+    across = (np.arange(0, columns, stride) + 0.5 - columns / 2) / half
+    scores = _sharpness(levels, np.ascontiguousarray(seen, np.int8), across, half) / (levels[seen].std() + 1e-9)
+    found = []
+    for _ in range(MOST_BREAKS + 1):
+        rise, row = np.unravel_index(scores.argmax(), scores.shape)
+        normal = np.array([(half - rise) / half, 1.0])
+        size = float(np.linalg.norm(normal))
+        found.append(Break(normal / size, float(normal @ [columns / 2, row - half + 3]) / size, scores[rise, row]))
+        for other in range(max(rise - half // 4, 0), min(rise + half // 4, 2 * half + 1)):  # and those that cross it
+            reach = APART_PX + abs(other - rise)
+            scores[other, max(row - reach, 0) : row + reach] = 0
+    return found
+
+
+@kernel
+def _sharpness(levels: Array, seen: Array, across: Array, half: int) -> Array:
+    """The levels' sum along each line, over the root of their number: by its rise at the rim, and its middle's row."""
+    rows = levels.shape[1]
+    scores = np.empty((2 * half + 1, rows + 2 * half), np.float32)
+    sums, counts = np.empty(rows + 2 * half, np.int16), np.empty(rows + 2 * half, np.int16)
+    for rise in range(-half, half + 1):
+        sums[:], counts[:] = 0, 0
+        for x in range(len(levels)):
+            start = half - min(max(round(rise * across[x]), -half), half)
+            total, count, level, shown = sums[start:], counts[start:], levels[x], seen[x]
+            for y in range(rows):
+                total[y] += level[y]
+                count[y] += shown[y]
+        for y in range(len(sums)):
+            scores[rise + half, y] = np.float32(sums[y]) / np.sqrt(np.float32(counts[y]) + np.float32(APART_PX))
+    return scores
