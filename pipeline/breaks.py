@@ -13,9 +13,9 @@ import numpy as np
 from sar2map.solvers.compute import Array, kernel
 
 MOST_COLUMNS = 400  # that are sampled along a line
-SHARP = 8.0  # deviations of chance: it has a million lines to choose from, and neighbouring pixels are alike
-STANDS_OUT = 1.4  # times the sharpest lines that are no seams: resampling by nearest pixel leaves many slight breaks
-MOST_BREAKS = 2
+SHARP = 7.5  # deviations of chance: it has a million lines to choose from, and neighbouring pixels are alike
+STANDS_OUT = 1.3  # times the sharpest lines that are no seams: resampling by nearest pixel leaves many slight breaks
+MOST_BREAKS = 3
 APART_PX = 12  # lines nearer to each other than this are one
 _LEVELS = 60  # a sum over the columns must fit in 16 bits
 

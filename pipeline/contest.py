@@ -47,7 +47,7 @@ class Contest:
         assert self.examination
         best, looks = self.examination.fit, self.view.looks
         gaps = (gaps_px(best, fit.transform.scaled(looks), fit.overlay.georeferencing) for fit in self.fits[1:])
-        apart = [np.percentile(each, 25) > SAME_PLACE_PX for each in gaps]
+        apart = [np.percentile(each, 10 if best.transform.seams else 25) > SAME_PLACE_PX for each in gaps]
         return max(
             [
                 0.0,

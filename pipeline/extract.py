@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
 from sar2map.pipeline.boxes import Box
+from sar2map.pipeline.breaks import Break, find_breaks
 from sar2map.pipeline.read.scene import Scene
 from sar2map.pipeline.response import SCALES_PX, respond, speckle_scale
 from sar2map.pipeline.tracing import trace_segments
@@ -34,8 +36,15 @@ class View:
     looks: int
     response: Array  # (3, 2, rows, columns): see `respond`
     valid: Array  # (rows, columns)
-    image: Array  # smoothed
+    image: Array  # as it was read
+    smoothed: Array  # see `respond`
     lines: Lines  # in the scene's pixels; kinds index LINE_KINDS
+
+    @cached_property
+    def breaks(self) -> list[Break]:
+        """In multilooked pixels, from the scene's corner."""
+        origin = np.divide(self.box[:2], self.looks)
+        return [each._replace(offset=each.offset + each.normal @ origin) for each in find_breaks(self.image)]
 
     def to_view(self, pixels: Array) -> Array:
         return (pixels - self.box[:2]) / self.looks
@@ -67,7 +76,7 @@ def extract_view(scene: Scene, box: Box, looks: int = 1, scale: Scale | None = N
     response, valid, smoothed = respond(image, scale.sigma_px)
     lines = find_lines(response, scale.sigma_px) if traced else Lines.plain(np.empty((0, 2, 2)))
     lines = lines._replace(segments=lines.segments * scale.looks + box[:2])
-    return View(box, scale.looks, response, valid, smoothed, lines)
+    return View(box, scale.looks, response, valid, image, smoothed, lines)
 
 
 def extract_scene(scene: Scene) -> tuple[Array, Array]:

@@ -12,7 +12,15 @@ from sar2map.pipeline.examine.seek import FOUND, LAGGING, STRAY_PX, TRIED_JUMPS,
 from sar2map.pipeline.fit.clues import image_clues
 from sar2map.pipeline.fit.fit import Fit
 from sar2map.pipeline.fit.hypothesis import USUAL_NOISE, Hypothesis, closest, try_on_image
-from sar2map.pipeline.judge.survey import CUT_DIRECTIONS, CUT_SLACK, DOUBTING, FAINT_SCORE, SELDOM_SHOWN, gains_of
+from sar2map.pipeline.judge.survey import (
+    CONFIRMING,
+    CUT_DIRECTIONS,
+    CUT_SLACK,
+    DOUBTING,
+    FAINT_SCORE,
+    SELDOM_SHOWN,
+    gains_of,
+)
 from sar2map.pipeline.match.overlay import Overlay
 from sar2map.pipeline.read.maps import Maps
 from sar2map.solvers.compute import Array, parallel_map
@@ -28,6 +36,8 @@ CLEARLY = 0.8  # what gains less than this share of another is clearly worse
 STEP_SHARE = 0.4  # of a relief's variance, if one straight step explains that much
 LARGER_PART = 0.25  # of the score, which the largest part of a mosaic would have alone
 SEAM_GAIN = 0.08  # of the score: on a regular grid, a part that the map has wrong gains less by lying a period away
+STEP_GAIN = 0.15  # the same for a jump so small that layover or a hillside could make it
+SEEN_ODDS = 12.0  # log odds in favour of a seam that runs along a break in the image
 LEAST_JUMP_PX = 3.0  # a smaller step is left to the relief
 SEAM_DIRECTIONS = 720  # which places a seam to a few pixels at the ends of a thousand
 MOST_SEAMS = 2
@@ -41,6 +51,7 @@ class Suspect(NamedTuple):
     score: float  # that the scene would have with it
     overlay: Overlay  # with enough of the map to follow it
     is_alone: bool = True  # on a regular grid other jumps may do as well
+    is_seen: bool = False  # whether its one cut is a break in the image
 
     @property
     def seam(self) -> Seam:
@@ -63,7 +74,23 @@ def with_seams(fit: Fit, maps: Maps, solver: Solver) -> tuple[Fit, list[Cuts], l
                 left_open.append(suspect)
         else:
             break
-    return fit, followed, left_open
+    return fit, followed, left_open + _cut_off(fit)
+
+
+def _cut_off(fit: Fit) -> list[Suspect]:
+    """What lies beyond a break in the image may be anywhere, unless it speaks for itself."""
+    points, gains = fit.best.clues.points, gains_of(fit.best.clues, fit.best.estimate.support, fit.best)
+    return [
+        Suspect(Cuts.only(side.normal, side.offset, SEEN_ODDS), side.jump, fit.score, fit.overlay, is_alone=False)
+        for side in _sides_of_breaks(fit.overlay)
+        if gains[side.beyond(points)].sum() < CONFIRMING
+    ]
+
+
+def _sides_of_breaks(overlay: Overlay) -> list[Seam]:
+    return [
+        Seam(sign * each.normal, sign * each.offset, np.zeros(2)) for each in overlay.view.breaks for sign in (1, -1)
+    ]
 
 
 def _bases(fit: Fit) -> list[Hypothesis]:
@@ -86,15 +113,14 @@ def _pieced(fit: Fit, base: Hypothesis, suspect: Suspect, solver: Solver) -> Fit
     seams = (*base.transform.seams, suspect.seam)
     start, trend = replace(base.transform, seams=seams), replace(base.posterior.trend, seams=seams)
     pieced = align(suspect.overlay, start, trend, solver)
-    if pieced is None or pieced.hypotheses[0].score + FOUND < fit.score:
+    if pieced is None or suspect.is_seen:
+        return pieced if pieced and pieced.score > fit.score else None
+    # The parts of a mosaic fit as planes. Those of a mountain range hardly do.
+    if pieced.hypotheses[0].score + FOUND < fit.score or pieced.best.estimate.noise.shown < SELDOM_SHOWN:
         return None
-    if (
-        pieced.best.estimate.noise.shown < SELDOM_SHOWN
-    ):  # the parts of a mosaic fit; those of a mountain range hardly do
-        return None
-    # Layover or a hillside can make a small step.
-    could_be_ground = np.linalg.norm(pieced.transform.seams[-1].jump) < STRAY_PX or pieced.best.posterior.relief
-    return pieced if pieced.score > fit.score + max(SEAM_GAIN * fit.score, FOUND if could_be_ground else 0) else None
+    is_small = np.linalg.norm(pieced.transform.seams[-1].jump) < STRAY_PX
+    least = max((STEP_GAIN if is_small else SEAM_GAIN) * fit.score, FOUND * bool(is_small or pieced.best.posterior.relief))
+    return pieced if pieced.score > fit.score + least else None
 
 
 def _without_needless_seam(pieced: Fit, solver: Solver) -> Fit:
@@ -110,7 +136,7 @@ def _without_needless_seam(pieced: Fit, solver: Solver) -> Fit:
 
 def _suspect(fit: Fit, base: Hypothesis, maps: Maps) -> Suspect | None:
     """The likeliest other place of a part beyond a line, under one of the fit's hypotheses."""
-    flanks = _doubtful_flanks(base, base is fit.best and base.score < FAINT_SCORE)
+    flanks = _doubtful_flanks(base, fit.overlay, base is fit.best and base.score < FAINT_SCORE)
     if not flanks:
         return None
     wide, jumps = widened(fit, maps), [np.zeros(2)]
@@ -126,11 +152,13 @@ def _suspect(fit: Fit, base: Hypothesis, maps: Maps) -> Suspect | None:
     return best._replace(is_alone=all(each.cuts.gain < CLEARLY * best.cuts.gain for each in rivals))
 
 
-def _doubtful_flanks(base: Hypothesis, with_rim: bool) -> list[Seam]:
-    """The part that lags the rest most, if any does."""
+def _doubtful_flanks(base: Hypothesis, overlay: Overlay, with_rim: bool) -> list[Seam]:
+    """The part that lags the rest most, if any does, and each that lags beyond a break."""
     points, support = base.clues.points, base.estimate.support
-    lagging = Cuts.through(points, LAGGING * base.rate * base.clues.weights - support, CUT_DIRECTIONS)
-    lines = [lagging.likeliest(1.0)] if lagging.gain > DOUBTING else []
+    lags = LAGGING * base.rate * base.clues.weights - support
+    lines = [side[:2] for side in _sides_of_breaks(overlay) if lags[side.beyond(points)].sum() > 0]
+    lagging = Cuts.through(points, lags, CUT_DIRECTIONS)
+    lines += [lagging.likeliest(1.0)] if lagging.gain > DOUBTING else []
     if with_rim:
         rim = Cuts.through(points, support, RIM_DIRECTIONS)
         depths = (rim.totals > RIM_SHARE * support.sum()).sum(axis=1)
@@ -142,5 +170,11 @@ def _cut(base: Hypothesis, overlay: Overlay, jump: Array) -> Suspect:
     """Beyond a seam the map lies a jump away: the pieces there count, and those here no longer do."""
     here, there = base.clues, image_clues(overlay, overlay.pieces(base.transform.shifted(jump)))
     lost, won = gains_of(here, base.estimate.support, base), gains_of(there, support_at(there, 0.25, USUAL_NOISE), base)
-    cuts = Cuts.through(np.vstack([here.points, there.points]), np.append(-lost, won), SEAM_DIRECTIONS)
+    points, gains = np.vstack([here.points, there.points]), np.append(-lost, won)
+    cuts = Cuts.through(points, gains, SEAM_DIRECTIONS)
+    for side in _sides_of_breaks(overlay):
+        gain = gains[side.beyond(points)].sum()
+        if gain > max(SUGGESTIVE, min(cuts.gain - SEEN_ODDS, CLEARLY * cuts.gain)):
+            gain += SEEN_ODDS
+            return Suspect(Cuts.only(side.normal, side.offset, gain), jump, base.score + gain, overlay, is_seen=True)
     return Suspect(cuts, jump, base.score + cuts.gain, overlay)

@@ -23,7 +23,7 @@ def profiles_across(view: View, pieces: Array) -> tuple[Array, Array]:
     The offsets run against the normal: a peak found to one side asks the scene to move the other way. A profile that
     runs into missing data is blank, so that the rim of a mask is no line.
     """
-    profiles, whole = _profiles(view.response, view.valid, view.image, pieces)
+    profiles, whole = _profiles(view.response, view.valid, view.smoothed, pieces)
     return profiles - profiles.mean(axis=2, keepdims=True), whole
 
 

@@ -18,11 +18,11 @@ DISPERSION_POWER = 1.5  # under a plane, errors that a patch shares are also sha
 FAINTNESS, MOST_FAINT = 100.0, 3.0  # with this score the variance doubles, as other peaks then rival the one taken
 UNSEEN_SLOPE = 0.002  # how fast a displacement that no evidence shows may grow
 ISLAND_SLOPE = 0.3  # the same, where the map should show and does not: as steep as hills
-ROUNDING_PX = 12**-0.5  # a mosaic moves its smaller part on to the whole pixels of the larger
+ROUNDING_PX = 12**-0.5  # a mosaic moves one part on to the whole pixels of another
 MOUNTAINS_M = 4000.0  # the most that relief displaces, at a slope of up to 1
 STRIP_BIAS_PX = 2.0  # the map's faults can differ by this much from one side of a strip to the other
 LARGE_FLANK = 0.03  # of the map
-UNKNOWN_PX = 100.0  # the error of a flank that does not show the map, and was not found elsewhere
+UNKNOWN_PX = 150.0  # the error of a flank that does not show the map, and was not found elsewhere
 
 
 def covariances(fit: Fit, points: Array) -> Array:
@@ -37,10 +37,7 @@ def covariances(fit: Fit, points: Array) -> Array:
             total += weight * (inflation * spread + shared + (means - moves)[:, :, None] * (means - moves)[:, None])
     total *= min(1 + FAINTNESS / max(fit.score, 1.0), MOST_FAINT)
     total += (USUAL_RELIEF_PX * max(1 - fit.best.estimate.noise.shown / SELDOM_SHOWN, 0.0)) ** 2 * np.eye(2)
-    for seam in fit.transform.seams:
-        beyond = seam.beyond(points)
-        total[beyond if seam.beyond(fit.best.clues.points).mean() < 0.5 else ~beyond] += ROUNDING_PX**2 * np.eye(2)
-    return total
+    return total + bool(fit.transform.seams) * ROUNDING_PX**2 * np.eye(2)
 
 
 def ce90(covariances: Array) -> Array:

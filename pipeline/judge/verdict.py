@@ -18,7 +18,8 @@ from sar2map.pipeline.registration import Check
 LEAST_EVIDENCE, LEAST_LEAD, LEAST_REMAINDER = 12.0, 10.0, 4.0
 NEAR_CREDIT = 6.0  # is taken off each for a plane near the georeferencing, where chance has few lines to choose from
 NEAR_PX = (40.0, 80.0)  # it fades between these distances
-ROUGH_LEAD = 30.0  # where only a rough relief fits, as that can bend one grid on to another
+ROUGH_LEAD = 30.0  # where only a rough relief fits, as that can bend one grid on to another,
+ROUGH_LEAD_RATE = 0.03  # and this much more for each unit of the map's weight
 # On a regular grid many placements score high, so the lead must grow with them: the more for a relief, which may have
 # slipped by a field, and more again for a steep one, or a rough one with no georeferencing to hold it.
 LEAD_SHARES = (0.15, 0.33, 0.6)
@@ -27,7 +28,7 @@ FAR_AHEAD = 0.6  # that lead, as a share of the evidence
 WHOLE = (0.4, 0.95)  # and the share of the map that must be confirmed, by a plane and by a relief
 LEAST_CONFIRMED = (0.15, 0.33)  # of the map: in a faint scene, and in one whose map shows clearly where it fits
 MOSTLY = 0.5  # or this, if its pieces are seldom in place, as on the valley floors of a mountain range
-PER_SHARE = 9.0  # or more, if the evidence is under this for each whole: chance may choose which part to fit
+PER_SHARE = 6.0  # or more, if the evidence is under this for each whole: chance may choose which part to fit
 LARGEST_ERROR_PX = 12.0  # a larger CE90, in multilooked pixels, is not worth calling registered
 MOST_MISSED_IF_FAINT = 0.04
 MOST_MISSED = (0.02, 0.011)  # under rolling relief and under rough, which is harder to foretell; see `check_relief`
@@ -52,7 +53,7 @@ def check_place(contest: Contest | None, is_pinned: bool = False) -> list[Check]
             "Lead over the best other placement, in the same units",
             entered - contest.rival,
             max(
-                ROUGH_LEAD if is_bent else LEAST_LEAD - max(credit, 0.0),
+                ROUGH_LEAD + ROUGH_LEAD_RATE * best.estimate.weight if is_bent else LEAST_LEAD - max(credit, 0.0),
                 LEAD_SHARES[best.is_pliable + is_wild] * entered,
             ),
         ),

@@ -29,6 +29,10 @@ class Cuts(NamedTuple):
         totals = _sums((points - centre) / STEP_PX, gains, normals, half)[:, ::-1].cumsum(axis=1)[:, ::-1]
         return cls(normals, (normals @ centre)[:, None] + STEP_PX * np.arange(-half, half), totals)
 
+    @classmethod
+    def only(cls, normal: Array, offset: float, gain: float) -> Cuts:
+        return cls(normal[None], np.array([[offset]]), np.array([[gain]]))
+
     @property
     def gain(self) -> float:
         return float(self.totals.max())
