@@ -59,7 +59,7 @@ def _healed(fit: Fit, solver: Solver) -> Fit | None:
     dropped = survey.at(ndimage.binary_dilation(sore), midpoints(overlay.lines.segments))
     labelling = fit.labelling._replace(labels=np.where(dropped, NULL, fit.labelling.labels))
     bridged = fit_matches(overlay, labelling, fit.transform, trend, None, WORTH_PURSUING * fit.score)
-    if bridged is None or bridged.score < fit.score + 1:
+    if bridged is None or not bridged.betters(fit):
         return None
     return _settle(overlay, bridged.transform, trend, solver, 0.0, bridged)
 
@@ -88,7 +88,7 @@ def _settle(
         earlier = best if best and best.best.posterior.relief else None
         labelling = match_lines(overlay, start, solver, earlier.look if earlier else None)
         fit = fit_matches(overlay, labelling, start, trend, earlier, least)
-        if fit is None or (best and fit.score < best.score + 1):
+        if fit is None or (best and not fit.betters(best)):
             return max(filter(None, (best, fit)), key=lambda each: each.score, default=None)
         points = fit.best.clues.points
         moves = np.linalg.norm(fit.transform(points) - start(points), axis=1)

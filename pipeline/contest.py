@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from sar2map.pipeline.fit.fit import Fit
 from sar2map.pipeline.fit.hypothesis import try_on_image
 from sar2map.pipeline.judge.survey import FAINT_SCORE
 from sar2map.pipeline.locate.candidates import Candidate
+from sar2map.pipeline.match.overlay import Overlay
 from sar2map.pipeline.read.georeferencing import Georeferencing
 from sar2map.pipeline.read.maps import Maps
 from sar2map.pipeline.transform import Transform
@@ -45,70 +46,89 @@ class Contest:
     def rival(self) -> float:
         """The merit of the best placement that puts nearly all of the scene somewhere else, or that of none, 0."""
         assert self.examination
-        best, looks = self.examination.fit, self.view.looks
-        gaps = (gaps_px(best, fit.transform.scaled(looks), fit.overlay.georeferencing) for fit in self.fits[1:])
-        apart = [np.percentile(each, 10 if best.transform.seams else 25) > SAME_PLACE_PX for each in gaps]
-        return max(
-            [
-                0.0,
-                self.echo * self.fits[0].merit,
-                *(fit.merit for fit, is_apart in zip(self.fits[1:], apart, strict=True) if is_apart),
-            ]
+        best, merits = self.examination.fit, [0.0, self.echo * self.fits[0].merit]
+        for fit in self.fits[1:]:
+            gaps = gaps_px(best, fit.transform.scaled(self.view.looks), fit.overlay.georeferencing)
+            if np.percentile(gaps, 25) > SAME_PLACE_PX:
+                merits.append(fit.merit)
+        return max(merits)
+
+
+@dataclass(frozen=True, eq=False)
+class _Entry:
+    """A pose, laid over its part of the map when that is first needed."""
+
+    candidate: Candidate
+    view: View
+    maps: Maps
+    is_placed: bool
+
+    @cached_property
+    def _setting(self) -> tuple[Overlay, Transform, Trend]:
+        overlay = self.candidate.overlay(self.view, self.maps)
+        return (
+            overlay,
+            self.candidate.transform.scaled(1 / self.view.looks),
+            Trend(overlay.box, is_placed=self.is_placed),
         )
+
+    def solved(self, solver: Solver, to_beat: float) -> Fit | None:
+        return align(*self._setting, solver, to_beat)
+
+    def merit(self) -> float:
+        """What the image says of it, unsolved."""
+        overlay, start, trend = self._setting
+        return try_on_image(overlay, start, POSE_PX, trend).merit
+
+    def is_new(self, fits: Sequence[Fit]) -> bool:
+        pose = self.candidate.transform, self.candidate.georeferencing
+        return all(np.percentile(gaps_px(fit, *pose), 90) > SAME_PLACE_PX + 2 * _bend_px(fit) for fit in fits)
 
 
 def contend(contest: Contest, candidates: Sequence[Candidate], maps: Maps, is_placed: bool, solver: Solver) -> Contest:
     """Match and fit from each pose that contends and is new, and examine the best placement."""
-    view = contest.view
+    fits, waiting = list(contest.fits), [_Entry(each, contest.view, maps, is_placed) for each in candidates]
 
-    def run(to_beat: float, candidate: Candidate) -> Fit | None:
-        overlay = candidate.overlay(view, maps)
-        return align(
-            overlay,
-            candidate.transform.scaled(1 / view.looks),
-            Trend(overlay.box, is_placed=is_placed),
-            solver,
-            to_beat,
-        )
-
-    def merit(candidate: Candidate) -> float:
-        overlay, start = candidate.overlay(view, maps), candidate.transform.scaled(1 / view.looks)
-        return try_on_image(overlay, start, POSE_PX, Trend(overlay.box, is_placed=is_placed)).merit
-
-    def is_new(candidate: Candidate, fits: Sequence[Fit]) -> bool:
-        return all(
-            np.percentile(gaps_px(fit, candidate.transform, candidate.georeferencing), 90)
-            > SAME_PLACE_PX + 2 * _bend_px(fit)
-            for fit in fits
-        )
+    def solve(entries: Sequence[_Entry]) -> None:
+        to_beat = max([0.0, *(fit.score for fit in fits)])
+        fits.extend(filter(None, parallel_map(lambda entry: entry.solved(solver, to_beat), entries)))
+        waiting[:] = [each for each in waiting if each not in entries]
 
     strongest = max([contest.strongest_pose, *(each.score for each in candidates)])
-    fits, solved = list(contest.fits), list[Candidate]()
-    leading = [each for each in candidates[:MOST_CONTENDERS] if each.score >= CONTENDER * strongest]
-    fresh = [each for each in leading if is_new(each, fits)]
-    for turn, some in enumerate((fresh[:1], fresh[1:2], fresh[2:])):
-        to_beat = max([0.0, *(fit.score for fit in fits)])
-        # Further poses are rivals to one that could win or, with no georeferencing, the last hope.
-        if turn == 0 or to_beat > 0 or not is_placed:
-            fits += filter(None, parallel_map(partial(run, to_beat), some))
-            solved += some
-    to_beat = max([0.0, *(fit.merit for fit in fits)])
-    if is_placed and to_beat < FAINT_SCORE:  # the vote then says little, so the image is asked about the other poses
-        others = [each for each in candidates if each not in solved]
-        shown = sorted(zip(parallel_map(merit, others), others, strict=True), key=lambda pair: -pair[0])
-        least = CONTENDER * to_beat - POSE_LOSS
-        hopeful = [each for worth, each in shown if worth > (least if is_new(each, fits) else to_beat + 1)]
-        fits += filter(None, parallel_map(partial(run, to_beat), hopeful[:LONG_SHOTS]))
+    leading = [each for each in waiting[:MOST_CONTENDERS] if each.candidate.score >= CONTENDER * strongest]
+    fresh = [each for each in leading if each.is_new(fits)]
+    solve(fresh[:1])
+    for rivals in (fresh[1:2], fresh[2:]):
+        if not is_placed or any(fit.score > 0 for fit in fits):  # with no georeferencing they are the last hope
+            solve(rivals)
+    if is_placed and all(fit.merit < FAINT_SCORE for fit in fits):
+        solve(_long_shots(waiting, fits))
     fits.sort(key=lambda fit: -fit.merit)
-    is_settled = not fits or (contest.fits and fits[0] is contest.fits[0])
     breadth = max([contest.breadth, *(each.breadth for each in candidates)])
-    if is_settled:
-        return replace(contest, fits=fits, strongest_pose=strongest, breadth=breadth)
+    if not fits or (contest.fits and _stands(contest.fits[0], fits[0])):
+        return replace(
+            contest, fits=list(dict.fromkeys([*contest.fits[:1], *fits])), strongest_pose=strongest, breadth=breadth
+        )
     best, echo = fits[0], 0.0
     if best.score > FAINT_SCORE and (len(fits) > 1 or best.transform.model != "shift"):  # else the vote has said it all
         best, echo = loudest(best, maps, solver)
-    fits = list(dict.fromkeys([best, *fits]))
-    return Contest(view, fits, examine(best, maps, solver), strongest, breadth, echo)
+    return Contest(
+        contest.view, list(dict.fromkeys([best, *fits])), examine(best, maps, solver), strongest, breadth, echo
+    )
+
+
+def _long_shots(entries: Sequence[_Entry], fits: Sequence[Fit]) -> list[_Entry]:
+    """In a faint scene the vote says little, so the image is asked about the poses that it passed over."""
+    to_beat = max([0.0, *(fit.merit for fit in fits)])
+    shown = sorted(zip(parallel_map(_Entry.merit, entries), entries, strict=True), key=lambda pair: -pair[0])
+    least = CONTENDER * to_beat - POSE_LOSS
+    return [each for merit, each in shown if merit > (least if each.is_new(fits) else to_beat + 1)][:LONG_SHOTS]
+
+
+def _stands(holder: Fit, best: Fit) -> bool:
+    """Whether the best is only the earlier winner, found again."""
+    gaps = gaps_px(holder, best.transform.scaled(best.overlay.view.looks), best.overlay.georeferencing)
+    return not best.betters(holder) and bool(gaps.max() < SAME_PLACE_PX)
 
 
 def _bend_px(fit: Fit) -> float:

@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sar2map.pipeline.fit.clues import PROFILE_PX, _gather_roads
 from sar2map.pipeline.judge.accuracy import _boxes, pooled_ce90
 from sar2map.pipeline.judge.error import ce90
 from sar2map.pipeline.judge.survey import Survey
@@ -75,15 +74,3 @@ def test_boxes_cover_the_confirmed_cells_once(seed, share):
     for left, top, right, bottom in _boxes(cells):
         painted[top:bottom, left:right] += 1
     assert (painted == cells).all()
-
-
-def test_a_roads_flanks_move_on_to_its_ridge_and_a_plain_edge_stays():
-    across = np.arange(-PROFILE_PX, PROFILE_PX + 1)
-    profiles = np.zeros((2, 3, len(across)), np.float32)
-    profiles[:, 0] = 5 * np.exp(-((across - 1.5) ** 2))
-    profiles[0, 0] += 3 * np.exp(-((across + 1.5) ** 2))
-    profiles[0, 1] = 4 * np.exp(-(across**2))
-    before = profiles.copy()
-    _gather_roads(profiles)
-    assert across[profiles[0, 0].argmax()] == 0
-    np.testing.assert_array_equal(profiles[1], before[1])

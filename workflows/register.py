@@ -16,7 +16,15 @@ from sar2map.pipeline.extract import View
 from sar2map.pipeline.fit.forced import with_model
 from sar2map.pipeline.judge.accuracy import error_map, measure_accuracy
 from sar2map.pipeline.judge.findings import Findings
-from sar2map.pipeline.judge.verdict import check_model, check_parts, check_place, check_relief, is_beyond_doubt, passed
+from sar2map.pipeline.judge.verdict import (
+    check_model,
+    check_parts,
+    check_place,
+    check_relief,
+    is_beyond_doubt,
+    is_worth_trying,
+    passed,
+)
 from sar2map.pipeline.judge.words import notes_on, reason_for
 from sar2map.pipeline.large.sweep import sweep
 from sar2map.pipeline.locate.candidates import locate
@@ -143,6 +151,8 @@ def _search(view: View, maps: Maps, options: Options, watch: Stopwatch, scope: S
     """Widen the search until one placement is beyond doubt."""
     contest = Contest(view)
     for search in scope.searches:
+        if not is_worth_trying(search, contest):
+            continue
         with watch("pose"):
             candidates = locate(view, maps, scope, search)
         with watch("solve"):  # match, fit, and examine part by part

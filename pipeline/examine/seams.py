@@ -29,7 +29,7 @@ from sar2map.solvers.field.propagation import support_at
 from sar2map.solvers.field.trend import Seam
 from sar2map.solvers.problem import Solver
 
-SUGGESTIVE = 4.0  # log odds of a jump that is worth a closer look; twice as much casts doubt
+SUGGESTIVE = 5.0  # log odds of a jump that is worth a closer look; twice as much casts doubt
 RIM_DIRECTIONS = 6  # in a faint scene no part can be seen to lag, so its whole rim is searched for from these sides,
 RIM_SHARE = 0.12  # as deep as this share of its support
 CLEARLY = 0.8  # what gains less than this share of another is clearly worse
@@ -119,7 +119,9 @@ def _pieced(fit: Fit, base: Hypothesis, suspect: Suspect, solver: Solver) -> Fit
     if pieced.hypotheses[0].score + FOUND < fit.score or pieced.best.estimate.noise.shown < SELDOM_SHOWN:
         return None
     is_small = np.linalg.norm(pieced.transform.seams[-1].jump) < STRAY_PX
-    least = max((STEP_GAIN if is_small else SEAM_GAIN) * fit.score, FOUND * bool(is_small or pieced.best.posterior.relief))
+    least = max(
+        (STEP_GAIN if is_small else SEAM_GAIN) * fit.score, FOUND * bool(is_small or pieced.best.posterior.relief)
+    )
     return pieced if pieced.score > fit.score + least else None
 
 

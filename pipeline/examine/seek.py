@@ -25,7 +25,7 @@ from sar2map.solvers.vote import Search
 SOUGHT = Search(shift=200.0, turn_deg=0.0)  # how far a part is searched for
 SOUGHT_GRID_PX = 3.0
 TRIED_JUMPS = 5
-FOUND = 20.0  # log odds by which another place must beat a part's own: chance has thousands to choose from
+FOUND = 25.0  # log odds by which another place must beat a part's own: chance has thousands to choose from
 LAGGING = 0.6  # what has less than this share of the scene's mean support is searched for
 STRAY_PX = 8.0  # a part that is found nearer than this is in place, give or take relief or a town's layover
 

@@ -22,11 +22,12 @@ from sar2map.solvers.problem import NULL
 
 FEWEST_MATCHES = 6  # the terms of an affine
 TIE_NOISE = Noise(shown=0.9, scatter_px=0.7)
-CHANCE_GAIN = 0.008  # what a relief gains in a flat town, for each unit of the map's weight, by bending to its layover
+# What each tier of relief gains in a flat town, for each unit of the map's weight, by bending to its layover.
+CHANCE_GAINS = dict(zip(TIERS, (0.008, 0.008, 0.016, 0.022), strict=True))
 RELIEF_SLACK_PX = 2.5  # how far the matches may have misled a relief
 TIE_ROUNDS = 5  # the image finishes what these leave
 HOPELESS = -7.0  # a relief that trails the plane by this much will not catch up at another tier
-PLAINLY_FLAT = 60.0  # no relief is tried where a plane has this much evidence,
+PLAINLY_FLAT = 80.0  # no relief is tried where a plane has this much evidence,
 FLAT_DISPERSION, FLAT_SCATTER_PX = 2.2, 1.0  # its pieces neither pull together in patches nor scatter widely,
 FLAT_DISSENT, DISSENT_PX = 0.02, 4.0  # and the solver found next to no matches away from it
 USUAL_RELIEF_PX = 5.0  # until its size is learnt
@@ -44,7 +45,8 @@ class Fit:
         """The probability of each hypothesis."""
         scores = np.array([each.score for each in self.hypotheses])
         doubt = 1 + CAUTION * max(scores[0], 0.0) / 4
-        scores[1:] -= max(CAUTION * scores[0], CHANCE_GAIN * self.hypotheses[0].estimate.weight)
+        chance = np.array([CHANCE_GAINS[each.posterior.relief.tier] for each in self.hypotheses if each.posterior.relief])
+        scores[1:] -= np.maximum(CAUTION * scores[0], chance * self.hypotheses[0].estimate.weight)
         return softmax(scores / doubt)
 
     @property
@@ -58,6 +60,10 @@ class Fit:
     @property
     def merit(self) -> float:
         return self.best.merit
+
+    def betters(self, other: Fit) -> bool:
+        """By more than two fits of one place differ anyway."""
+        return self.score > other.score + max(1.0, CAUTION / 2 * other.score)
 
     @property
     def look(self) -> Array | None:

@@ -47,6 +47,10 @@ class Hypothesis:
         return bool(self.posterior.relief and self.posterior.relief.is_rough)
 
     @property
+    def is_steep(self) -> bool:
+        return bool(self.posterior.relief and self.posterior.relief.is_steep)
+
+    @property
     def rate(self) -> float:
         """The mean support of a unit of weight."""
         return max(float(self.estimate.support.sum()) / max(self.estimate.weight, 1e-9), 0.0)

@@ -13,6 +13,9 @@ from sar2map.pipeline.fit.hypothesis import Hypothesis
 from sar2map.pipeline.judge.findings import Findings
 from sar2map.pipeline.judge.survey import CELL_PX, FAINT_SCORE, SELDOM_SHOWN
 from sar2map.pipeline.registration import Check
+from sar2map.pipeline.transform import Transform
+from sar2map.solvers.compute import Array
+from sar2map.solvers.vote import Search
 
 # All in log odds. Chance would reach x once in e^x tries if the pieces of a map were independent, but they share lines.
 LEAST_EVIDENCE, LEAST_LEAD, LEAST_REMAINDER = 12.0, 10.0, 4.0
@@ -30,8 +33,8 @@ LEAST_CONFIRMED = (0.15, 0.33)  # of the map: in a faint scene, and in one whose
 MOSTLY = 0.5  # or this, if its pieces are seldom in place, as on the valley floors of a mountain range
 PER_SHARE = 6.0  # or more, if the evidence is under this for each whole: chance may choose which part to fit
 LARGEST_ERROR_PX = 12.0  # a larger CE90, in multilooked pixels, is not worth calling registered
-MOST_MISSED_IF_FAINT = 0.04
-MOST_MISSED = (0.02, 0.011)  # under rolling relief and under rough, which is harder to foretell; see `check_relief`
+MOST_MISSED_IF_FAINT, HILLS_SLOPE = 0.04, 0.1
+MOST_MISSED = (0.02, 0.015)  # under rolling relief and under rough, which is harder to foretell; see `check_relief`
 MOST_STRAINED = 0.1  # of the confirmed cells may be left off by a model that was asked for
 
 
@@ -41,10 +44,9 @@ def check_place(contest: Contest | None, is_pinned: bool = False) -> list[Check]
     if contest is None or contest.examination is None:
         return [_at_least("evidence", meaning, 0.0, LEAST_EVIDENCE)]
     best = contest.examination.fit.best
-    entered = max(contest.fits[0].merit, -math.inf if best.transform.seams else best.merit)  # rivals are given no seams
+    entered = max(contest.fits[0].merit, best.merit / (1 + len(best.transform.seams)))  # rivals are given no seams
     credit, flat = NEAR_CREDIT if is_pinned else _credit(best) - contest.breadth, contest.examination.fit.hypotheses[0]
-    relief, is_lost = best.posterior.relief, not best.posterior.trend.is_placed
-    is_wild = bool(relief and best.score > FAINT_SCORE and (relief.is_steep or (relief.is_rough and is_lost)))
+    is_wild = best.score > FAINT_SCORE and (best.is_steep or (best.is_rough and not best.posterior.trend.is_placed))
     is_bent = best.is_rough and best.is_pliable and flat.score < LEAST_EVIDENCE
     return [
         _at_least("evidence", meaning, best.score, LEAST_EVIDENCE - credit),
@@ -77,22 +79,35 @@ def _credit(hypothesis: Hypothesis) -> float:
 def check_relief(examination: Examination) -> list[Check]:
     """On steep ground, a part that does not show the map is most likely a hill that was not followed.
 
-    In a faint scene it is as likely a part where the map does not show, so more is allowed.
+    In a faint scene it is as likely a part where the map does not show, so more is allowed. But such a scene shows
+    only its gentlest slopes, so a hint of rough ground is taken for usual hills.
     """
-    fit, survey = examination.fit, examination.survey
-    relief, warp, points = fit.best.posterior.relief, fit.transform.warp, fit.best.clues.points
-    if not (relief and warp):
+    fit, survey, clues = examination.fit, examination.survey, examination.fit.best.clues
+    is_faint, likeliest = fit.score < FAINT_SCORE, max(fit.hypotheses, key=lambda each: each.score)
+    is_hilly = is_faint and likeliest.is_rough and likeliest.score > fit.hypotheses[0].score + LEAST_LEAD
+    if not (is_hilly or fit.best.posterior.relief):
         return []
+    textured = clues.weights * np.minimum(clues.ratios.std(axis=1) / fit.best.contrast, 1)  # open water hides no hill
+    unconfirmed = textured[~survey.at(survey.confirmed, clues.points)].sum() / textured.sum()
+    slope = max(_slope(fit.transform, clues.points), HILLS_SLOPE * is_hilly)
+    meaning = "Slope of the relief, times the share of the map that it leaves unconfirmed"
+    limit = MOST_MISSED_IF_FAINT if is_faint else MOST_MISSED[fit.best.is_rough]
+    return [_at_most("relief", meaning, slope * unconfirmed, limit)]
+
+
+def _slope(transform: Transform, points: Array) -> float:
+    """As a root mean square. A steady bend, as of slant range, is no hill."""
+    if not (warp := transform.warp):
+        return 0.0
     slopes = np.hstack([warp(points + step) - warp(points - step) for step in np.eye(2) * CELL_PX / 2]) / CELL_PX
     plane = np.column_stack([points, np.ones(len(points))])
-    slopes -= plane @ np.linalg.lstsq(plane, slopes)[0]  # a steady bend, as of slant range, is no hill
-    weights = fit.best.clues.weights
-    textured = np.minimum(fit.best.clues.ratios.std(axis=1) / fit.best.contrast, 1)  # open water hides no hill
-    unconfirmed = (weights * textured)[~survey.at(survey.confirmed, points)].sum() / (weights @ textured)
-    missed = math.sqrt((slopes**2).sum() / len(points)) * unconfirmed
-    limit = MOST_MISSED[relief.is_rough] if fit.score > FAINT_SCORE else MOST_MISSED_IF_FAINT
-    meaning = "Slope of the relief, times the share of the map that it leaves unconfirmed"
-    return [_at_most("relief", meaning, missed, limit)]
+    slopes -= plane @ np.linalg.lstsq(plane, slopes)[0]
+    return math.sqrt((slopes**2).sum() / len(points))
+
+
+def is_worth_trying(search: Search, contest: Contest) -> bool:
+    """Each kind of line is searched for on its own only while no placement is clear."""
+    return not (search.by_kind and contest.fits and contest.fits[0].merit > FAINT_SCORE)
 
 
 def is_beyond_doubt(contest: Contest) -> bool:
