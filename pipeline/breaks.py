@@ -16,6 +16,7 @@ MOST_COLUMNS = 400  # that are sampled along a line
 SHARP = 7.5  # deviations of chance: it has a million lines to choose from, and neighbouring pixels are alike
 STANDS_OUT = 1.3  # times the sharpest lines that are no seams: resampling by nearest pixel leaves many slight breaks
 MOST_BREAKS = 3
+SLIVER = 0.03  # of the data: a break that cuts off less is the rim of a fill
 APART_PX = 12  # lines nearer to each other than this are one
 _LEVELS = 60  # a sum over the columns must fit in 16 bits
 
@@ -32,7 +33,9 @@ def find_breaks(image: Array) -> list[Break]:
     found = _gentle_lines(image) + [each._replace(normal=each.normal[::-1]) for each in _gentle_lines(image.T)]
     found.sort(key=lambda each: -each.sharpness)
     least = max([SHARP, *(STANDS_OUT * each.sharpness for each in found[MOST_BREAKS : MOST_BREAKS + 1])])
-    return [each for each in found[:MOST_BREAKS] if each.sharpness > least]
+    points = APART_PX * np.argwhere(np.isfinite(image[::APART_PX, ::APART_PX]))[:, ::-1]
+    sharp = [each for each in found[:MOST_BREAKS] if each.sharpness > least]
+    return [each for each in sharp if SLIVER < (points @ each.normal > each.offset).mean() < 1 - SLIVER]
 
 
 def _gentle_lines(image: Array) -> list[Break]:

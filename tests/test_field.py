@@ -204,3 +204,23 @@ def test_points_that_are_not_finite_stay_so():
     transform = Transform("spline", np.eye(2, 3), Warp((0.0, 0.0), 50.0, np.ones((5, 5, 2))))
     with np.errstate(invalid="ignore"):
         assert not np.isfinite(transform(np.array([[np.nan, 1], [np.inf, 1], [np.inf, -np.inf]]))).any()
+
+
+def test_the_guard_against_folding_ends_even_under_an_affine_that_nearly_collapses():
+    linear = np.diag([1.0, 1e-9])
+    warp = Warp((0.0, 0.0), 20.0, np.random.default_rng(0).normal(0, 1e6, (40, 40, 2))).unfolded(linear)
+    points = np.random.default_rng(1).uniform(0, 800, (500, 2))
+    assert np.abs((warp(points + 0.01) - warp(points)) @ np.linalg.inv(linear).T).max() < 0.015
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_relief_does_not_run_away_from_a_wild_start(seed):
+    rng = np.random.default_rng(seed)
+    angles, ratios = rng.uniform(0, 7, 60), np.exp(rng.normal(size=(60, 17)))
+    normals, centres = np.column_stack([np.cos(angles), np.sin(angles)]), rng.normal(0, 60, 60)
+    clues = Clues(rng.uniform(0, 900, (60, 2)), normals, centres, ratios / ratios.mean(1, keepdims=True), np.ones(60))
+    box = np.array([0.0, 0, 900, 900])
+    relief = Relief.over(box, TIERS[1], 60 * np.eye(2))
+    estimate = propagate(clues, Trend(box), relief, centres, np.full(60, 6.0), Noise(0.7, 0.7))
+    assert np.linalg.norm(estimate.posterior.relief.axes, axis=1).max() < 40
+    assert estimate.log_evidence < 10

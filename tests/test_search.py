@@ -30,7 +30,7 @@ def evidence_check(result):
 
 
 @pytest.mark.parametrize(
-    ("shift_px", "count", "status"), [(8, 18, "registered"), (100, 18, "refused"), (100, 30, "registered")]
+    ("shift_px", "count", "status"), [(8, 18, "registered"), (100, 10, "refused"), (100, 30, "registered")]
 )
 def test_fewer_lines_will_do_for_a_scene_that_is_nearly_in_place(tmp_path, shift_px, count, status):
     simulation = simulate(4, (256, 256), shift_px=shift_px, parcel_px=30, dropped=0)

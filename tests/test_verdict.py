@@ -1,6 +1,7 @@
 """Scenes of which only a part fits, or that fit in two ways. Each fault has a sound twin that must be registered."""
 
 import re
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -47,6 +48,20 @@ def test_a_mosaic_is_followed_and_its_seam_is_named(farm, tmp_path, jump, across
     assert not misleads(farm, result, source_of)
     (note,) = result.notes
     assert "mosaic" in note and "columns" in note
+
+
+@pytest.mark.parametrize("is_mapped", [True, False])
+def test_a_seam_that_shows_in_the_image_is_followed_exactly_or_what_it_cuts_off_is_doubted(farm, tmp_path, is_mapped):
+    def source_of(pixels):
+        return pixels + np.outer(pixels @ (0.8, 0.6) > 640, (-70, -45))
+
+    smooth = SimpleNamespace(size=farm.size, image=ndimage.gaussian_filter(farm.image, 1.0))  # oversampled
+    lines = farm.lines[(farm.lines @ (0.8, 0.6) < (1000 if is_mapped else 520)).all(axis=1)][::4]
+    result = sar2map.register(with_pixels(farm, tmp_path, displaced(smooth, source_of))[0], lines_on(farm, lines))
+    true, stated = errors_px(farm, result, source_of)
+    assert np.percentile(true, 99.5 if is_mapped else 70) < 1
+    assert not misleads(farm, result, source_of)
+    assert np.median(stated) < 2
 
 
 def test_a_tile_that_belongs_elsewhere_is_refused_and_named(farm, tmp_path):

@@ -36,7 +36,7 @@ CLEARLY = 0.8  # what gains less than this share of another is clearly worse
 STEP_SHARE = 0.4  # of a relief's variance, if one straight step explains that much
 LARGER_PART = 0.25  # of the score, which the largest part of a mosaic would have alone
 SEAM_GAIN = 0.08  # of the score: on a regular grid, a part that the map has wrong gains less by lying a period away
-STEP_GAIN = 0.15  # the same for a jump so small that layover or a hillside could make it
+STEP_GAIN = 0.15  # of a plane's, for a jump so small that a town's layover could make it
 SEEN_ODDS = 12.0  # log odds in favour of a seam that runs along a break in the image
 LEAST_JUMP_PX = 3.0  # a smaller step is left to the relief
 SEAM_DIRECTIONS = 720  # which places a seam to a few pixels at the ends of a thousand
@@ -70,11 +70,20 @@ def with_seams(fit: Fit, maps: Maps, solver: Solver) -> tuple[Fit, list[Cuts], l
                 fit = _without_needless_seam(pieced, solver)
                 followed += [suspect.cuts] * (fit is pieced)
                 break
-            if base is fit.best or suspect.score > fit.score:
+            if base is fit.best or suspect.score > fit.score or _is_hidden(suspect, base, fit):
                 left_open.append(suspect)
         else:
             break
     return fit, followed, left_open + _cut_off(fit)
+
+
+def _is_hidden(suspect: Suspect, plane: Hypothesis, fit: Fit) -> bool:
+    """Whether a seam that a plane shows clearly is not in the relief, which may have bent that part on to a grid."""
+    points = plane.clues.points[suspect.seam.beyond(plane.clues.points)][::4]
+    if not len(points) or suspect.cuts.gain < SEAM_GAIN * plane.score + FOUND:
+        return False
+    gaps = np.linalg.norm(plane.transform(points) + suspect.jump - fit.transform(points), axis=1)
+    return bool(np.percentile(gaps, 10) > 2 * STRAY_PX)
 
 
 def _cut_off(fit: Fit) -> list[Suspect]:
@@ -102,7 +111,7 @@ def _bases(fit: Fit) -> list[Hypothesis]:
         if share > STEP_SHARE:  # the relief has hidden a step, and the plane may lie aslant across it
             larger = points[beyond == (beyond.mean() > 0.5)]
             plane = closest(larger, best.transform(larger) - larger, best.posterior.trend)
-            flat = try_on_image(fit.overlay, plane, 0.5, best.posterior.trend)
+            flat = try_on_image(fit.overlay, plane, 0.5, best.posterior.trend, rounds=2)  # more would tilt it again
     return [each for each in dict.fromkeys((flat, best)) if each.score > LARGER_PART * fit.score]
 
 
@@ -118,11 +127,11 @@ def _pieced(fit: Fit, base: Hypothesis, suspect: Suspect, solver: Solver) -> Fit
     # The parts of a mosaic fit as planes. Those of a mountain range hardly do.
     if pieced.hypotheses[0].score + FOUND < fit.score or pieced.best.estimate.noise.shown < SELDOM_SHOWN:
         return None
-    is_small = np.linalg.norm(pieced.transform.seams[-1].jump) < STRAY_PX
-    least = max(
-        (STEP_GAIN if is_small else SEAM_GAIN) * fit.score, FOUND * bool(is_small or pieced.best.posterior.relief)
-    )
-    return pieced if pieced.score > fit.score + least else None
+    if np.linalg.norm(pieced.transform.seams[-1].jump) < STRAY_PX:
+        least = max((1 + STEP_GAIN) * fit.hypotheses[0].score, fit.score + FOUND)
+    else:
+        least = fit.score + max(SEAM_GAIN * fit.score, FOUND if pieced.best.posterior.relief else 0)
+    return pieced if pieced.score > least else None
 
 
 def _without_needless_seam(pieced: Fit, solver: Solver) -> Fit:

@@ -45,16 +45,18 @@ def image_clues(overlay: Overlay, pieces: Pieces) -> Clues:
 
 
 def appearance(profiles: Array, groups: Array, usual: Array) -> Array:
-    """The mix of edge, dark line and bright line that best shows each piece's group: a layer's lines, or its polygons.
+    """The mix of the profiles that best shows each piece's group: a layer's lines, or its polygons.
 
     It is Fisher's discriminant, drawn towards the `usual` mix where a group is small.
     """
+    usual = np.append(usual, 0)
     contrast = profiles[:, :, PROFILE_PX - 1 : PROFILE_PX + 2] @ np.array([0.25, 0.5, 0.25], np.float32)
     totals = np.array([np.bincount(groups, kind) for kind in contrast.T])
     samples = profiles[:, :, ::4].swapaxes(0, 1).reshape(len(usual), -1)
     covariance = samples @ samples.T + 1e-9 * np.eye(len(usual))
     mixes = np.linalg.solve(covariance / covariance.diagonal().mean() + 0.1 * np.eye(len(usual)), totals).T
-    mixes = np.maximum(mixes + USUAL_PIECES * usual / (np.linalg.norm(usual) + 1e-9), 1e-9)
+    mixes += USUAL_PIECES * usual / (np.linalg.norm(usual) + 1e-9)
+    mixes[:, :-1] = np.maximum(mixes[:, :-1], 1e-9)
     return (mixes / np.linalg.norm(mixes, axis=1, keepdims=True)).astype(np.float32)[groups]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import softmax
 
 from sar2map.pipeline.fit.clues import tie_clues
-from sar2map.pipeline.fit.hypothesis import Hypothesis, average, transform_of, try_on_image
+from sar2map.pipeline.fit.hypothesis import Hypothesis, average, closest, transform_of, try_on_image
 from sar2map.pipeline.match.lines import Labelling
 from sar2map.pipeline.match.overlay import Overlay
 from sar2map.pipeline.transform import Transform
@@ -45,7 +45,9 @@ class Fit:
         """The probability of each hypothesis."""
         scores = np.array([each.score for each in self.hypotheses])
         doubt = 1 + CAUTION * max(scores[0], 0.0) / 4
-        chance = np.array([CHANCE_GAINS[each.posterior.relief.tier] for each in self.hypotheses if each.posterior.relief])
+        chance = np.array(
+            [CHANCE_GAINS[each.posterior.relief.tier] for each in self.hypotheses if each.posterior.relief]
+        )
         scores[1:] -= np.maximum(CAUTION * scores[0], chance * self.hypotheses[0].estimate.weight)
         return softmax(scores / doubt)
 
@@ -103,7 +105,13 @@ def fit_matches(
     relief = (earlier and earlier.best.posterior.relief) or Relief.over(
         trend.box, TIERS[1], USUAL_RELIEF_PX * np.eye(2)
     )
-    return Fit(overlay, labelling, [flat, *_climb(overlay, ties, trend, relief, flat.score, least)])
+    reliefs = _climb(overlay, ties, trend, relief, flat.score, least)
+    best = max(reliefs, key=lambda each: each.score)
+    if not best.is_pliable and best.score > flat.score + PLAINLY_FLAT:  # so slight a relief only mended a bad plane
+        points = best.clues.points[::4]
+        mended = try_on_image(overlay, closest(points, best.transform(points) - points, trend), 1.0, trend)
+        flat = max(flat, mended, key=lambda each: each.score)
+    return Fit(overlay, labelling, [flat, *reliefs])
 
 
 def _or_shifted(overlay: Overlay, flat: Hypothesis) -> Hypothesis:

@@ -13,7 +13,7 @@ from sar2map.pipeline.match.overlay import Overlay, Pieces
 from sar2map.pipeline.transform import Transform
 from sar2map.solvers.compute import Array
 from sar2map.solvers.field.posterior import Posterior, Sites
-from sar2map.solvers.field.propagation import Clues, Estimate, Noise, propagate
+from sar2map.solvers.field.propagation import MOST_ROUNDS, Clues, Estimate, Noise, propagate
 from sar2map.solvers.field.relief import Relief
 from sar2map.solvers.field.spline import Warp
 from sar2map.solvers.field.trend import Trend
@@ -98,6 +98,7 @@ def try_on_image(
     relief: Relief | None = None,
     known: Posterior | None = None,
     circle: tuple[Array, float] | None = None,
+    rounds: int = MOST_ROUNDS,
 ) -> Hypothesis:
     """Fit the image's response near `start`, which is good to `slack_px` beyond what `known` leaves uncertain.
 
@@ -108,7 +109,7 @@ def try_on_image(
         pieces = pieces.take(np.linalg.norm(midpoints(pieces.in_scene) - circle[0], axis=1) < circle[1])
     clues = image_clues(overlay, pieces)
     variances = slack_px**2 + (known.along(clues.points, clues.normals)[1] if known else np.zeros(len(clues.points)))
-    estimate = propagate(clues, trend, relief, clues.centres, variances, USUAL_NOISE)
+    estimate = propagate(clues, trend, relief, clues.centres, variances, USUAL_NOISE, rounds)
     return Hypothesis(transform_of(estimate.posterior), estimate, pieces, clues)
 
 

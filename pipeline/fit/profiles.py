@@ -7,31 +7,54 @@ import math
 import numpy as np
 
 from sar2map.pipeline.extract import View
-from sar2map.pipeline.response import saturate
+from sar2map.pipeline.response import FLANK, saturate
 from sar2map.solvers.compute import Array, kernel
 
 PROFILE_PX = 8  # a piece's profile reaches this far to each side
 # The filters' responses find a ragged line. A faint one shows better if the image is averaged along it first, and its
 # slope and curvature are taken then. These give the two ways about the same say.
-SLOPE_GAIN, CURVE_GAIN = 2.0, 0.45
+SLOPE_GAIN, CURVE_GAIN = 2.0, 0.9
+RIDGE_GAIN = 1.25  # a road's flanks respond about this much more than its ridge
+GATHERED = 0.5  # of the flanks' response goes to the ridge, since the map may as well have drawn a flank
 STEP_PX = 2.5  # between the samples along a piece
 
 
 def profiles_across(view: View, pieces: Array) -> tuple[Array, Array]:
-    """The profiles `(n, kinds, offsets)` at whole pixels, less their means, and whether each is whole.
+    """The profiles `(n, 4, offsets)` at whole pixels, less their means, and whether each is whole.
 
+    After the three kinds of line comes the slope with its sign: a coast is usually drawn with the water to one side.
     The offsets run against the normal: a peak found to one side asks the scene to move the other way. A profile that
     runs into missing data is blank, so that the rim of a mask is no line.
     """
     profiles, whole = _profiles(view.response, view.valid, view.smoothed, pieces)
+    _gather_roads(profiles)
     return profiles - profiles.mean(axis=2, keepdims=True), whole
+
+
+@kernel
+def _gather_roads(profiles: Array) -> None:
+    """A road, a ditch or a hedge is one object: a ridge between two edges. Those are moved on to its middle."""
+    count = profiles.shape[2]
+    kept, middles = np.empty(count, np.float32), np.empty(count, np.float32)
+    for n in range(len(profiles)):
+        edge = profiles[n, 0]
+        kept[:], middles[:] = 1, -np.inf
+        for at in range(2, count - 2):
+            ridge = RIDGE_GAIN * max(profiles[n, 1, at], profiles[n, 2, at])
+            before, after = max(edge[at - 2], edge[at - 1]), max(edge[at + 1], edge[at + 2])
+            middles[at] = min(ridge, (before + after) / 2)
+            if min(ridge, before, after) > 0:
+                for side in (-2, -1, 1, 2):
+                    kept[at + side] = min(kept[at + side], 1 - min(ridge / max(before, after), 1.0) ** 2)
+        for at in range(count):
+            edge[at] += GATHERED * (max(min(edge[at], kept[at] * edge[at]), middles[at]) - edge[at])
 
 
 @kernel
 def _profiles(response: Array, valid: Array, image: Array, pieces: Array) -> tuple[Array, Array]:
     kinds, _, rows, columns = response.shape
     count = 2 * PROFILE_PX + 1
-    profiles, whole = np.zeros((len(pieces), kinds, count), np.float32), np.ones(len(pieces), np.bool_)
+    profiles, whole = np.zeros((len(pieces), kinds + 1, count), np.float32), np.ones(len(pieces), np.bool_)
     levels, slopes, curves = np.empty(count + 2, np.float32), np.empty(count, np.float32), np.empty(count, np.float32)
     for n in range(len(pieces)):
         dx, dy = pieces[n, 1, 0] - pieces[n, 0, 0], pieces[n, 1, 1] - pieces[n, 0, 1]
@@ -67,8 +90,8 @@ def _profiles(response: Array, valid: Array, image: Array, pieces: Array) -> tup
             profiles[n], whole[n] = 0, False
             continue
         for at in range(count):
-            curve = CURVE_GAIN * saturate(gain * curves[at])
-            profiles[n, 0, at] += SLOPE_GAIN * saturate(gain * abs(slopes[at]))
-            profiles[n, 1, at] += curve
-            profiles[n, 2, at] -= curve
+            slope, curve = gain * abs(slopes[at]), gain * curves[at]
+            profiles[n, 0, at] += SLOPE_GAIN * saturate(slope)
+            profiles[n, kinds, at] = SLOPE_GAIN * saturate(gain * slopes[at])
+            profiles[n, 1 if curve > 0 else 2, at] += CURVE_GAIN * saturate(max(abs(curve) - FLANK * slope, 0.0))
     return profiles, whole

@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from sar2map.pipeline.examine.examination import Examination
 from sar2map.pipeline.fit.fit import USUAL_RELIEF_PX, Fit
-from sar2map.pipeline.judge.survey import CELL_PX, CUT_SLACK, SELDOM_SHOWN, Survey
+from sar2map.pipeline.judge.survey import CELL_PX, CUT_SLACK, SELDOM_SHOWN, WIDE_SCATTER_PX, Survey
 from sar2map.solvers.compute import Array
 from sar2map.solvers.field.trend import WIDEST_SCALE
 
@@ -37,6 +37,7 @@ def covariances(fit: Fit, points: Array) -> Array:
             total += weight * (inflation * spread + shared + (means - moves)[:, :, None] * (means - moves)[:, None])
     total *= min(1 + FAINTNESS / max(fit.score, 1.0), MOST_FAINT)
     total += (USUAL_RELIEF_PX * max(1 - fit.best.estimate.noise.shown / SELDOM_SHOWN, 0.0)) ** 2 * np.eye(2)
+    total += 2 * max(fit.best.estimate.noise.scatter_px**2 - WIDE_SCATTER_PX**2, 0.0) * np.eye(2)
     return total + bool(fit.transform.seams) * ROUNDING_PX**2 * np.eye(2)
 
 

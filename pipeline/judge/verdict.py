@@ -11,7 +11,7 @@ from sar2map.pipeline.contest import Contest
 from sar2map.pipeline.examine.examination import Examination
 from sar2map.pipeline.fit.hypothesis import Hypothesis
 from sar2map.pipeline.judge.findings import Findings
-from sar2map.pipeline.judge.survey import CELL_PX, FAINT_SCORE, SELDOM_SHOWN
+from sar2map.pipeline.judge.survey import CELL_PX, FAINT_SCORE, SELDOM_SHOWN, WIDE_SCATTER_PX
 from sar2map.pipeline.registration import Check
 from sar2map.pipeline.transform import Transform
 from sar2map.solvers.compute import Array
@@ -21,8 +21,8 @@ from sar2map.solvers.vote import Search
 LEAST_EVIDENCE, LEAST_LEAD, LEAST_REMAINDER = 12.0, 10.0, 4.0
 NEAR_CREDIT = 6.0  # is taken off each for a plane near the georeferencing, where chance has few lines to choose from
 NEAR_PX = (40.0, 80.0)  # it fades between these distances
-ROUGH_LEAD = 30.0  # where only a rough relief fits, as that can bend one grid on to another,
-ROUGH_LEAD_RATE = 0.03  # and this much more for each unit of the map's weight
+ROUGH_LEAD = 30.0  # where only a rough or steep relief fits, as that can bend one grid on to another,
+ROUGH_LEAD_RATE = 0.03  # or this much for each unit of the map's weight
 # On a regular grid many placements score high, so the lead must grow with them: the more for a relief, which may have
 # slipped by a field, and more again for a steep one, or a rough one with no georeferencing to hold it.
 LEAD_SHARES = (0.15, 0.33, 0.6)
@@ -47,7 +47,8 @@ def check_place(contest: Contest | None, is_pinned: bool = False) -> list[Check]
     entered = max(contest.fits[0].merit, best.merit / (1 + len(best.transform.seams)))  # rivals are given no seams
     credit, flat = NEAR_CREDIT if is_pinned else _credit(best) - contest.breadth, contest.examination.fit.hypotheses[0]
     is_wild = best.score > FAINT_SCORE and (best.is_steep or (best.is_rough and not best.posterior.trend.is_placed))
-    is_bent = best.is_rough and best.is_pliable and flat.score < LEAST_EVIDENCE
+    bent_lead = max(ROUGH_LEAD, ROUGH_LEAD_RATE * best.estimate.weight)
+    is_bent = best.is_pliable and (best.is_rough or best.is_steep) and flat.score < max(LEAST_EVIDENCE, bent_lead / 3)
     return [
         _at_least("evidence", meaning, best.score, LEAST_EVIDENCE - credit),
         _at_least(
@@ -55,7 +56,7 @@ def check_place(contest: Contest | None, is_pinned: bool = False) -> list[Check]
             "Lead over the best other placement, in the same units",
             entered - contest.rival,
             max(
-                ROUGH_LEAD + ROUGH_LEAD_RATE * best.estimate.weight if is_bent else LEAST_LEAD - max(credit, 0.0),
+                bent_lead if is_bent else LEAST_LEAD - max(credit, 0.0),
                 LEAD_SHARES[best.is_pliable + is_wild] * entered,
             ),
         ),
@@ -84,7 +85,8 @@ def check_relief(examination: Examination) -> list[Check]:
     """
     fit, survey, clues = examination.fit, examination.survey, examination.fit.best.clues
     is_faint, likeliest = fit.score < FAINT_SCORE, max(fit.hypotheses, key=lambda each: each.score)
-    is_hilly = is_faint and likeliest.is_rough and likeliest.score > fit.hypotheses[0].score + LEAST_LEAD
+    is_rough = likeliest.is_rough and likeliest.score > fit.hypotheses[0].score + LEAST_LEAD
+    is_hilly = is_faint and (is_rough or fit.best.estimate.noise.scatter_px > WIDE_SCATTER_PX)
     if not (is_hilly or fit.best.posterior.relief):
         return []
     textured = clues.weights * np.minimum(clues.ratios.std(axis=1) / fit.best.contrast, 1)  # open water hides no hill

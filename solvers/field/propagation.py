@@ -24,7 +24,7 @@ SETTLED = 0.3  # rounds end when the evidence changes by less than this, plus a 
 DAMPING = 0.8  # all sites change at once, so each takes only part of its step
 PATCH_PX = 48.0  # clues within a square this wide may share an error
 SHOWN_RANGE = (0.05, 0.9)  # no map is wholly seen, and one that is seen less than this says nothing
-SCATTER_RANGE_PX = (0.5, 2.0)  # a narrower blur would show the steps of the ratios
+SCATTER_RANGE_PX = (0.7, 2.0)  # a narrower blur would show the steps of the ratios
 
 
 class Clues(NamedTuple):
