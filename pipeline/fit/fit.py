@@ -43,12 +43,16 @@ class Fit:
     @cached_property
     def weights(self) -> Array:
         """The probability of each hypothesis."""
+        return self.weighed(1.0)
+
+    def weighed(self, severity: float) -> Array:
+        """The same, if a relief is charged this share of what it could gain by chance."""
         scores = np.array([each.score for each in self.hypotheses])
         doubt = 1 + CAUTION * max(scores[0], 0.0) / 4
         chance = np.array(
             [CHANCE_GAINS[each.posterior.relief.tier] for each in self.hypotheses if each.posterior.relief]
         )
-        scores[1:] -= np.maximum(CAUTION * scores[0], chance * self.hypotheses[0].estimate.weight)
+        scores[1:] -= np.maximum(CAUTION * scores[0], severity * chance * self.hypotheses[0].estimate.weight)
         return softmax(scores / doubt)
 
     @property

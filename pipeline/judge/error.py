@@ -16,6 +16,7 @@ SHARED = 0.05  # of the scatter of single lines: what all of them may share, as 
 INFLATION, ROLLING_INFLATION, ROUGH_INFLATION = 1.1, 1.2, 2.0
 DISPERSION_POWER = 1.5  # under a plane, errors that a patch shares are also shared, in part, with the next
 FAINTNESS, MOST_FAINT = 100.0, 3.0  # with this score the variance doubles, as other peaks then rival the one taken
+SUSPECTED = 0.5  # a relief with this share of the evidence that it needs to be followed counts in the error
 UNSEEN_SLOPE = 0.002  # how fast a displacement that no evidence shows may grow
 ISLAND_SLOPE = 0.3  # the same, where the map should show and does not: as steep as hills
 ROUNDING_PX = 12**-0.5  # a mosaic moves one part on to the whole pixels of another
@@ -28,7 +29,7 @@ UNKNOWN_PX = 150.0  # the error of a flank that does not show the map, and was n
 def covariances(fit: Fit, points: Array) -> Array:
     """The mean square error `(n, 2, 2)` of a fit's transform, over all the hypotheses."""
     total, moves = np.zeros((len(points), 2, 2)), fit.transform(points) - points
-    for weight, hypothesis in zip(fit.weights, fit.hypotheses, strict=True):
+    for weight, hypothesis in zip(fit.weighed(SUSPECTED), fit.hypotheses, strict=True):
         if weight > 1e-3:
             relief, (means, spread) = hypothesis.posterior.relief, hypothesis.posterior.at(points)
             factor = (ROUGH_INFLATION if relief.is_rough else ROLLING_INFLATION) if relief else INFLATION

@@ -21,8 +21,8 @@ from sar2map.solvers.vote import Search
 LEAST_EVIDENCE, LEAST_LEAD, LEAST_REMAINDER = 12.0, 10.0, 4.0
 NEAR_CREDIT = 6.0  # is taken off each for a plane near the georeferencing, where chance has few lines to choose from
 NEAR_PX = (40.0, 80.0)  # it fades between these distances
-ROUGH_LEAD = 30.0  # where only a rough or steep relief fits, as that can bend one grid on to another,
-ROUGH_LEAD_RATE = 0.03  # or this much for each unit of the map's weight
+BENT_LEAD = 30.0  # where only a relief fits, as that can bend one grid on to another,
+BENT_LEAD_RATE = 0.03  # or this much for each unit of the map's weight
 # On a regular grid many placements score high, so the lead must grow with them: the more for a relief, which may have
 # slipped by a field, and more again for a steep one, or a rough one with no georeferencing to hold it.
 LEAD_SHARES = (0.15, 0.33, 0.6)
@@ -47,8 +47,8 @@ def check_place(contest: Contest | None, is_pinned: bool = False) -> list[Check]
     entered = max(contest.fits[0].merit, best.merit / (1 + len(best.transform.seams)))  # rivals are given no seams
     credit, flat = NEAR_CREDIT if is_pinned else _credit(best) - contest.breadth, contest.examination.fit.hypotheses[0]
     is_wild = best.score > FAINT_SCORE and (best.is_steep or (best.is_rough and not best.posterior.trend.is_placed))
-    bent_lead = max(ROUGH_LEAD, ROUGH_LEAD_RATE * best.estimate.weight)
-    is_bent = best.is_pliable and (best.is_rough or best.is_steep) and flat.score < max(LEAST_EVIDENCE, bent_lead / 3)
+    bent_lead = max(BENT_LEAD, BENT_LEAD_RATE * best.estimate.weight)
+    is_bent = best.is_pliable and flat.score < max(LEAST_EVIDENCE, bent_lead / 3)
     return [
         _at_least("evidence", meaning, best.score, LEAST_EVIDENCE - credit),
         _at_least(
