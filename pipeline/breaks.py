@@ -13,7 +13,7 @@ import numpy as np
 from sar2map.solvers.compute import Array, kernel
 
 MOST_COLUMNS = 400  # that are sampled along a line
-SHARP = 7.5  # deviations of chance: it has a million lines to choose from, and neighbouring pixels are alike
+SHARP = 6.0  # deviations of the lines of that direction: chance has a million lines to choose from
 STANDS_OUT = 1.3  # times the sharpest lines that are no seams: resampling by nearest pixel leaves many slight breaks
 MOST_BREAKS = 3
 SLIVER = 0.03  # of the data: a break that cuts off less is the rim of a fill
@@ -52,7 +52,8 @@ def _gentle_lines(image: Array) -> list[Break]:
         return []
     levels = np.ascontiguousarray(_LEVELS * np.where(seen, sharp - sharp[seen].mean(), 0), np.int8)
     across = (np.arange(0, columns, stride) + 0.5 - columns / 2) / half
-    scores = _sharpness(levels, np.ascontiguousarray(seen, np.int8), across, half) / (levels[seen].std() + 1e-9)
+    scores = _sharpness(levels, np.ascontiguousarray(seen, np.int8), across, half)
+    scores /= np.sqrt(np.einsum("ij,ij->i", scores, scores) / np.count_nonzero(scores, axis=1).clip(1) + 1e-9)[:, None]
     found = []
     for _ in range(MOST_BREAKS + 1):
         rise, row = np.unravel_index(scores.argmax(), scores.shape)

@@ -16,7 +16,7 @@ seeded = settings(derandomize=True, deadline=None, max_examples=10)
 ACROSS = np.arange(-PROFILE_PX, PROFILE_PX + 1)
 
 
-def texture(seed, shape=(240, 300)):
+def texture(seed, shape=(400, 500)):
     return ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=shape), 1.5)
 
 
@@ -55,10 +55,10 @@ def test_a_dull_piece_counts_nearly_as_much_as_a_bright_one_and_a_blank_one_for_
 @seeded
 @given(st.integers(0, 1000), st.floats(0, np.pi), st.floats(-50, 50))
 def test_a_break_is_found_to_a_pixel(seed, angle, offset):
-    normal, middle = np.array([np.cos(angle), np.sin(angle)]), np.array([150, 120])
-    beyond = (np.moveaxis(np.indices((240, 300))[::-1], 0, 2) + 0.5 - middle) @ normal > offset
+    normal, middle = np.array([np.cos(angle), np.sin(angle)]), np.array([250, 200])
+    beyond = (np.moveaxis(np.indices((400, 500))[::-1], 0, 2) + 0.5 - middle) @ normal > offset
     found = find_breaks(np.where(beyond, texture(seed), texture(seed + 1)))[0]
-    ends = middle + offset * normal + np.outer([-100, 100], normal[::-1] * [1, -1])
+    ends = middle + offset * normal + np.outer([-150, 150], normal[::-1] * [1, -1])
     assert np.abs(ends @ found.normal - found.offset).max() < 1.5
 
 
@@ -66,7 +66,7 @@ def test_a_break_is_found_to_a_pixel(seed, angle, offset):
 def test_other_images_have_no_break(kind):
     image = texture(0)
     if kind == "a blurred road":
-        image -= ndimage.gaussian_filter(0.4 * (np.abs(np.arange(300) - 140) < 2), 1.5)
+        image -= ndimage.gaussian_filter(0.4 * (np.abs(np.arange(500) - 140) < 2), 1.5)
     elif kind == "missing data":
         image[:, 200:] = np.nan
     others = {"speckle": np.random.default_rng(0).normal(size=(300, 300)), "blank": 0 * image, "tiny": image[:3]}

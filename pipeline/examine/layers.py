@@ -27,7 +27,7 @@ def without_layers_apart(fit: Fit, maps: Maps, solver: Solver) -> tuple[Fit, dic
     for relief in dict.fromkeys((None, best.posterior.relief)):
         leader = try_on_image(overlay.keeping(overlay.layers == first), fit.transform, 1.0, trend, relief)
         apart, total = _held_against(leader, others, fit, maps)
-        needed = fit.score + FOUND if relief else max(AS_GOOD * fit.score, fit.hypotheses[0].score + FOUND)
+        needed = fit.score + FOUND if relief else max(AS_GOOD * fit.score, fit.hypotheses[0].score + FOUND / 2)
         if apart and total > needed:
             rest = align(overlay.keeping(~np.isin(overlay.layers, list(apart))), leader.transform, trend, solver)
             return (rest, apart) if rest else (fit, {})

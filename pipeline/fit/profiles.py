@@ -16,6 +16,7 @@ PROFILE_PX = 8  # a piece's profile reaches this far to each side
 SLOPE_GAIN, CURVE_GAIN = 2.0, 0.9
 RIDGE_GAIN = 1.25  # a road's flanks respond about this much more than its ridge
 GATHERED = 0.5  # of the flanks' response goes to the ridge, since the map may as well have drawn a flank
+ROAD_PX = 4
 STEP_PX = 2.5  # between the samples along a piece
 
 
@@ -92,6 +93,9 @@ def _profiles(response: Array, valid: Array, image: Array, pieces: Array) -> tup
         for at in range(count):
             slope, curve = gain * abs(slopes[at]), gain * curves[at]
             profiles[n, 0, at] += SLOPE_GAIN * saturate(slope)
-            profiles[n, kinds, at] = SLOPE_GAIN * saturate(gain * slopes[at])
+            sign, back = np.sign(slopes[at]), 0.0  # a slope that is undone within a road's width is no shore
+            for near in range(max(at - ROAD_PX, 0), min(at + ROAD_PX + 1, count)):
+                back = max(back, -sign * gain * slopes[near])
+            profiles[n, kinds, at] = SLOPE_GAIN * sign * saturate(max(slope - back, 0.0))
             profiles[n, 1 if curve > 0 else 2, at] += CURVE_GAIN * saturate(max(abs(curve) - FLANK * slope, 0.0))
     return profiles, whole
