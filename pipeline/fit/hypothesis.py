@@ -21,6 +21,7 @@ from sar2map.solvers.segments import midpoints, normals
 
 USUAL_NOISE = Noise(shown=0.7, scatter_px=0.7)  # until it is learnt
 RELIEF_ODDS = -3.0  # log prior: most scenes are flat, and a relief's size and direction are fitted
+ROUGH_ODDS = -6.0  # and a rough one can follow the faults of any one line
 SEAM_ODDS = -5.0  # log prior of a seam on one of the few hundred lines that can be told apart
 SLIGHT_RELIEF_PX = 1.5  # as large as the faults of a good map
 FREE_LINES = 3  # an affine can lay any three straight lines on any others, however long, so they prove nothing
@@ -63,8 +64,8 @@ class Hypothesis:
     @property
     def score(self) -> float:
         """The log odds of this account against the map being of another place."""
-        prior = RELIEF_ODDS * bool(self.posterior.relief) + SEAM_ODDS * len(self.transform.seams)
-        return self.estimate.log_evidence + prior
+        prior = RELIEF_ODDS * bool(self.posterior.relief) + ROUGH_ODDS * self.is_rough
+        return self.estimate.log_evidence + prior + SEAM_ODDS * len(self.transform.seams)
 
     @property
     def merit(self) -> float:

@@ -86,12 +86,13 @@ def check_relief(examination: Examination) -> list[Check]:
     fit, survey, clues = examination.fit, examination.survey, examination.fit.best.clues
     is_faint, likeliest = fit.score < FAINT_SCORE, max(fit.hypotheses, key=lambda each: each.score)
     is_rough = likeliest.is_rough and likeliest.score > fit.hypotheses[0].score + LEAST_LEAD
-    is_hilly = is_faint and (is_rough or fit.best.estimate.noise.scatter_px > WIDE_SCATTER_PX)
+    scatter_px = fit.best.estimate.noise.scatter_px
+    is_hilly = is_faint and (is_rough or scatter_px > WIDE_SCATTER_PX)
     if not (is_hilly or fit.best.posterior.relief):
         return []
     textured = clues.weights * np.minimum(clues.ratios.std(axis=1) / fit.best.contrast, 1)  # open water hides no hill
     unconfirmed = textured[~survey.at(survey.confirmed, clues.points)].sum() / textured.sum()
-    slope = max(_slope(fit.transform, clues.points), HILLS_SLOPE * is_hilly)
+    slope = max(_slope(fit.transform, clues.points), HILLS_SLOPE * max(scatter_px, 1) * is_hilly)
     meaning = "Slope of the relief, times the share of the map that it leaves unconfirmed"
     limit = MOST_MISSED_IF_FAINT if is_faint else MOST_MISSED[fit.best.is_rough]
     return [_at_most("relief", meaning, slope * unconfirmed, limit)]
