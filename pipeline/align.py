@@ -8,8 +8,8 @@ import numpy as np
 from scipy import ndimage
 
 from sar2map.pipeline.fit.fit import Fit, fit_matches
-from sar2map.pipeline.fit.hypothesis import closest
-from sar2map.pipeline.fit.regrow import regrown
+from sar2map.pipeline.fit.hypothesis import Hypothesis, closest
+from sar2map.pipeline.fit.regrow import loosened, regrown
 from sar2map.pipeline.judge.survey import FAINT_SCORE, Survey
 from sar2map.pipeline.match.lines import match_lines
 from sar2map.pipeline.match.overlay import Overlay
@@ -23,6 +23,7 @@ SETTLED_PX = 3.0  # after a round that moves the map by less, another would find
 STEADY = 0.75  # a bend is steady if a polynomial leaves less than this share of what a plane does
 MOST_HEALINGS = 2
 WORTH_HEALING = 40.0  # with a lower score the sound parts are too faint to guide the others
+WORTH_LOOSENING = 20.0  # and with less than this, a fresh start would only find more of chance
 SORE_SHARES = (0.02, 0.5)  # of the map: less is not worth healing, and more leaves too little to heal it from
 WORTH_PURSUING = 0.55  # of the score to beat: further rounds and finer relief seldom make up more
 
@@ -40,11 +41,17 @@ def align(overlay: Overlay, start: Transform, trend: Trend, solver: Solver, to_b
         if healed is None:
             break
         found = healed
-    if found.score >= max(to_beat, FAINT_SCORE) and found.best.is_pliable and (grown := regrown(found)):
+    if found.score >= to_beat and (grown := _started_afresh(found)):
         hypotheses = [found.hypotheses[0], grown] if grown.posterior.relief else [grown]
         found = Fit(overlay, match_lines(overlay, grown.transform, solver), hypotheses)
         return _settle(overlay, grown.transform, trend, solver, 0.0, found)
     return found
+
+
+def _started_afresh(fit: Fit) -> Hypothesis | None:
+    if fit.score >= FAINT_SCORE:
+        return regrown(fit) if fit.best.is_pliable else None
+    return loosened(fit) if fit.score > WORTH_LOOSENING and len(fit.hypotheses) > 1 else None
 
 
 def _healed(fit: Fit, solver: Solver) -> Fit | None:

@@ -10,6 +10,7 @@ import numpy as np
 from sar2map.pipeline.contest import Contest
 from sar2map.pipeline.examine.examination import Examination
 from sar2map.pipeline.fit.hypothesis import Hypothesis
+from sar2map.pipeline.judge.error import SUSPECTED
 from sar2map.pipeline.judge.findings import Findings
 from sar2map.pipeline.judge.survey import CELL_PX, FAINT_SCORE, SELDOM_SHOWN, WIDE_SCATTER_PX
 from sar2map.pipeline.registration import Check
@@ -19,6 +20,7 @@ from sar2map.solvers.vote import Search
 
 # All in log odds. Chance would reach x once in e^x tries if the pieces of a map were independent, but they share lines.
 LEAST_EVIDENCE, LEAST_LEAD, LEAST_REMAINDER = 12.0, 10.0, 4.0
+CROWD_RATE = 0.002  # more evidence for each unit of the map's weight, as the more lines, the more they share
 NEAR_CREDIT = 6.0  # is taken off each for a plane near the georeferencing, where chance has few lines to choose from
 NEAR_PX = (40.0, 80.0)  # it fades between these distances
 BENT_LEAD = 30.0  # where only a relief fits, as that can bend one grid on to another,
@@ -29,7 +31,7 @@ LEAD_SHARES = (0.15, 0.33, 0.6)
 BEYOND_DOUBT = 30.0  # with more than this, and no rival near, a wider search would find nothing better
 FAR_AHEAD = 0.6  # that lead, as a share of the evidence
 WHOLE = (0.4, 0.95)  # and the share of the map that must be confirmed, by a plane and by a relief
-LEAST_CONFIRMED = (0.15, 0.33)  # of the map: in a faint scene, and in one whose map shows clearly where it fits
+LEAST_CONFIRMED = (0.1, 0.33)  # of the map: in a faint scene, and in one whose map shows clearly where it fits
 MOSTLY = 0.5  # or this, if its pieces are seldom in place, as on the valley floors of a mountain range
 PER_SHARE = 6.0  # or more, if the evidence is under this for each whole: chance may choose which part to fit
 LARGEST_ERROR_PX = 12.0  # a larger CE90, in multilooked pixels, is not worth calling registered
@@ -47,16 +49,17 @@ def check_place(contest: Contest | None, is_pinned: bool = False) -> list[Check]
     entered = max(contest.fits[0].merit, best.merit / (1 + len(best.transform.seams)))  # rivals are given no seams
     credit, flat = NEAR_CREDIT if is_pinned else _credit(best) - contest.breadth, contest.examination.fit.hypotheses[0]
     is_wild = best.score > FAINT_SCORE and (best.is_steep or (best.is_rough and not best.posterior.trend.is_placed))
+    crowd = CROWD_RATE * best.estimate.weight
     bent_lead = max(BENT_LEAD, BENT_LEAD_RATE * best.estimate.weight)
     is_bent = best.is_pliable and flat.score < max(LEAST_EVIDENCE, bent_lead / 3)
     return [
-        _at_least("evidence", meaning, best.score, LEAST_EVIDENCE - credit),
+        _at_least("evidence", meaning, best.score, max(LEAST_EVIDENCE - credit + crowd, bent_lead * is_bent)),
         _at_least(
             "rival",
             "Lead over the best other placement, in the same units",
             entered - contest.rival,
             max(
-                bent_lead if is_bent else LEAST_LEAD - max(credit, 0.0),
+                bent_lead if is_bent and (best.is_rough or best.is_steep) else LEAST_LEAD - max(credit, 0.0),
                 LEAD_SHARES[best.is_pliable + is_wild] * entered,
             ),
         ),
@@ -84,10 +87,9 @@ def check_relief(examination: Examination) -> list[Check]:
     only its gentlest slopes, so a hint of rough ground is taken for usual hills.
     """
     fit, survey, clues = examination.fit, examination.survey, examination.fit.best.clues
-    is_faint, likeliest = fit.score < FAINT_SCORE, max(fit.hypotheses, key=lambda each: each.score)
-    is_rough = likeliest.is_rough and likeliest.score > fit.hypotheses[0].score + LEAST_LEAD
+    is_faint, likeliest = fit.score < FAINT_SCORE, fit.hypotheses[int(fit.weighed(SUSPECTED).argmax())]
     scatter_px = fit.best.estimate.noise.scatter_px
-    is_hilly = is_faint and (is_rough or scatter_px > WIDE_SCATTER_PX)
+    is_hilly = is_faint and (likeliest.is_rough or scatter_px > WIDE_SCATTER_PX)
     if not (is_hilly or fit.best.posterior.relief):
         return []
     textured = clues.weights * np.minimum(clues.ratios.std(axis=1) / fit.best.contrast, 1)  # open water hides no hill
