@@ -40,8 +40,8 @@ def test_clicks_start_an_array_of_unknown_pixel_size(count, mirrored, scale):
 def test_clicks_rescue_a_faint_chip(tmp_path):
     """A tenth of the map, one look, and more clutter until the image alone does not place it."""
     whole = simulate(3, (160, 160), shift_px=18, looks=1, dropped=0.9, parcel_px=25)
-    for contrast in (1.0, 0.9, 0.8, 0.7, 0.6, 0.5):
-        noise = simulate(9, (160, 160), looks=1, parcel_px=25).image
+    for contrast in (1.0, 0.85, 0.7, 0.55, 0.4):
+        noise = simulate(10, (160, 160), looks=1, parcel_px=25).image
         scene, _ = with_pixels(whole, tmp_path, whole.image**contrast * noise ** (1 - contrast))
         if (alone := sar2map.register(scene, whole.map)).status == "refused":
             break

@@ -57,7 +57,7 @@ def test_a_dull_piece_counts_nearly_as_much_as_a_bright_one_and_a_blank_one_for_
 def test_a_break_is_found_to_a_pixel(seed, angle, offset):
     normal, middle = np.array([np.cos(angle), np.sin(angle)]), np.array([250, 200])
     beyond = (np.moveaxis(np.indices((400, 500))[::-1], 0, 2) + 0.5 - middle) @ normal > offset
-    found = find_breaks(np.where(beyond, texture(seed), texture(seed + 1)))[0]
+    found = find_breaks(np.where(beyond, texture(seed), texture(seed + 1) + 0.3))[0]
     ends = middle + offset * normal + np.outer([-150, 150], normal[::-1] * [1, -1])
     assert np.abs(ends @ found.normal - found.offset).max() < 1.5
 

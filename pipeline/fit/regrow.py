@@ -1,7 +1,7 @@
 """Fresh starts on the image alone, for a relief that the matches may have led astray.
 
-On a regular grid a relief can slip by a field's width, and still fit well on both sides of the slip. A plane or a smooth
-relief that is grown outward from the clearest place, a ring at a time, has no chance to slip.
+On a regular grid a relief can slip by a field's width, and still fit well on both sides of the slip. A plane or a
+smooth relief that is grown outward from the clearest place, a ring at a time, has no chance to slip.
 """
 
 from __future__ import annotations

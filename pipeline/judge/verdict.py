@@ -36,6 +36,7 @@ MOSTLY = 0.5  # or this, if its pieces are seldom in place, as on the valley flo
 PER_SHARE = 6.0  # or more, if the evidence is under this for each whole: chance may choose which part to fit
 LARGEST_ERROR_PX = 12.0  # a larger CE90, in multilooked pixels, is not worth calling registered
 MOST_MISSED_IF_FAINT, HILLS_SLOPE = 0.04, 0.1
+BY_CHANCE = 0.45  # of a faint scene's map: what a relief may seem to confirm by bending on to other lines
 MOST_MISSED = (0.02, 0.015)  # under rolling relief and under rough, which is harder to foretell; see `check_relief`
 MOST_STRAINED = 0.1  # of the confirmed cells may be left off by a model that was asked for
 
@@ -90,14 +91,16 @@ def check_relief(examination: Examination) -> list[Check]:
     is_faint, likeliest = fit.score < FAINT_SCORE, fit.hypotheses[int(fit.weighed(SUSPECTED).argmax())]
     scatter_px = fit.best.estimate.noise.scatter_px
     is_hilly = is_faint and (likeliest.is_rough or scatter_px > WIDE_SCATTER_PX)
-    if not (is_hilly or fit.best.posterior.relief):
+    relief = fit.best.posterior.relief
+    if not (is_hilly or relief):
         return []
     textured = clues.weights * np.minimum(clues.ratios.std(axis=1) / fit.best.contrast, 1)  # open water hides no hill
     unconfirmed = textured[~survey.at(survey.confirmed, clues.points)].sum() / textured.sum()
     slope = max(_slope(fit.transform, clues.points), HILLS_SLOPE * max(scatter_px, 1) * is_hilly)
     meaning = "Slope of the relief, times the share of the map that it leaves unconfirmed"
     limit = MOST_MISSED_IF_FAINT if is_faint else MOST_MISSED[fit.best.is_rough]
-    return [_at_most("relief", meaning, slope * unconfirmed, limit)]
+    bent = BY_CHANCE * relief.usual_slope if relief and is_faint else 0.0
+    return [_at_most("relief", meaning, max(slope * unconfirmed, bent), limit)]
 
 
 def _slope(transform: Transform, points: Array) -> float:

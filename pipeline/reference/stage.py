@@ -19,6 +19,7 @@ from sar2map.pipeline.read.georeferencing import Georeferencing
 from sar2map.pipeline.reference.source import Reference
 from sar2map.pipeline.reference.tied import checks_of, findings_of, tie_to
 from sar2map.pipeline.registration import Registration
+from sar2map.pipeline.stack.carry import LEANING_PX
 from sar2map.pipeline.stack.tie import MANY, Tie, nearest_affine
 from sar2map.pipeline.stopwatch import Stopwatch
 from sar2map.pipeline.terrain.ground import Terrain
@@ -26,7 +27,6 @@ from sar2map.pipeline.terrain.stage import Setting
 from sar2map.pipeline.upright import upright
 from sar2map.solvers.compute import Array
 
-UNLIKE_PX = 2.0  # the CE90 of the offset that all lines may share between unlike images, as what stands up leans over
 AGREEING_PX = 1.0  # two placements agree if they are nearer than this, beyond the error of the vectors' own
 
 Run = Callable[[Setting, Options, Stopwatch], Registration]
@@ -58,7 +58,7 @@ def with_references(run: Run, setting: Setting, options: Options, watch: Stopwat
         if is_alone and (tied := _by_tie(ties.get(0), found.georeferencing, setting, options, watch)):
             return replace(tied, search=found.search | tied.search)
         if unlike := [images[k].pixel_m for k in ties if not ties[k]]:
-            found = found.widened(UNLIKE_PX * max(found.accuracy.pixel_m * found.search["looks"], *unlike))
+            found = found.widened(LEANING_PX * max(found.accuracy.pixel_m * found.search["looks"], *unlike))
     if len(rasters) == len(maps.sources):
         return found
     vectors = copy.copy(maps)

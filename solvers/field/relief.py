@@ -59,8 +59,12 @@ class Relief:
         return self.tier.order == 2
 
     @property
+    def usual_slope(self) -> float:
+        return float(np.linalg.norm(self.axes[0]) * self.tier.kappa / self.tier.spacing_px)
+
+    @property
     def is_steep(self) -> bool:
-        return bool(np.linalg.norm(self.axes[0]) * self.tier.kappa / self.tier.spacing_px > STEEP)
+        return self.usual_slope > STEEP
 
     @property
     def is_least(self) -> bool:
