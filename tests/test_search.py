@@ -39,7 +39,7 @@ def test_fewer_lines_will_do_for_a_scene_that_is_nearly_in_place(tmp_path, shift
     result = sar2map.register(simulation.write(tmp_path)[0], map_, search_radius=1200)
     assert result.status == status
     assert status == "refused" or rms_px(simulation, result) < 1
-    assert (evidence_check(result).limit < 12) == (shift_px < 40)
+    assert (evidence_check(result).limit < 15) == (shift_px < 40)
 
 
 def test_a_faint_kind_of_line_proposes_its_own_pose():
@@ -82,7 +82,7 @@ def test_a_lost_scene_is_found_among_tiles_and_more_is_asked_of_it(tmp_path, mon
     simulation = simulate(5, (256, 256), rotation_deg=200, parcel_px=30, margin_px=850)
     result = sar2map.register(*simulation.write(tmp_path, georeferenced=False), pixel_size=10.5)
     assert rms_px(simulation, result) < 0.4
-    assert evidence_check(result).limit > 12.5
+    assert evidence_check(result).limit > 16
 
 
 @pytest.mark.parametrize("degrees", [0, 6])

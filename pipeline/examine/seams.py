@@ -87,8 +87,13 @@ def _is_hidden(suspect: Suspect, plane: Hypothesis, fit: Fit) -> bool:
 
 
 def _cut_off(fit: Fit) -> list[Suspect]:
-    """What lies beyond a break in the image may be anywhere, unless it speaks for itself."""
-    points, gains = fit.best.clues.points, gains_of(fit.best.clues, fit.best.estimate.support, fit.best)
+    """What lies beyond a break in the image may be anywhere, unless it speaks for itself.
+
+    A relief can bend it on to a grid, so under one it must also show the map nearly as well as the rest.
+    """
+    best = fit.best
+    points, gains = best.clues.points, gains_of(best.clues, best.estimate.support, best)
+    gains -= best.is_pliable * LAGGING * best.rate * best.clues.weights
     return [
         Suspect(Cuts.only(side.normal, side.offset, SEEN_ODDS), side.jump, fit.score, fit.overlay, is_alone=False)
         for side in _sides_of_breaks(fit.overlay)

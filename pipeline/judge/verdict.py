@@ -16,10 +16,11 @@ from sar2map.pipeline.judge.survey import CELL_PX, FAINT_SCORE, SELDOM_SHOWN, WI
 from sar2map.pipeline.registration import Check
 from sar2map.pipeline.transform import Transform
 from sar2map.solvers.compute import Array
+from sar2map.solvers.field.relief import TIERS
 from sar2map.solvers.vote import Search
 
 # All in log odds. Chance would reach x once in e^x tries if the pieces of a map were independent, but they share lines.
-LEAST_EVIDENCE, LEAST_LEAD, LEAST_REMAINDER = 12.0, 10.0, 4.0
+LEAST_EVIDENCE, LEAST_LEAD, LEAST_REMAINDER = 15.0, 10.0, 4.0
 CROWD_RATE = 0.002  # more evidence for each unit of the map's weight, as the more lines, the more they share
 NEAR_CREDIT = 6.0  # is taken off each for a plane near the georeferencing, where chance has few lines to choose from
 NEAR_PX = (40.0, 80.0)  # it fades between these distances
@@ -33,9 +34,10 @@ FAR_AHEAD = 0.6  # that lead, as a share of the evidence
 WHOLE = (0.4, 0.95)  # and the share of the map that must be confirmed, by a plane and by a relief
 LEAST_CONFIRMED = (0.1, 0.33)  # of the map: in a faint scene, and in one whose map shows clearly where it fits
 MOSTLY = 0.5  # or this, if its pieces are seldom in place, as on the valley floors of a mountain range
-PER_SHARE = 6.0  # or more, if the evidence is under this for each whole: chance may choose which part to fit
+PER_SHARE = 7.0  # or more, if the evidence is under this for each whole: chance may choose which part to fit
 LARGEST_ERROR_PX = 12.0  # a larger CE90, in multilooked pixels, is not worth calling registered
 MOST_MISSED_IF_FAINT, HILLS_SLOPE = 0.04, 0.1
+PATCHY = 1.5  # the dispersion from which pieces scatter by patches, as on hills, and not each on its own
 BY_CHANCE = 0.45  # of a faint scene's map: what a relief may seem to confirm by bending on to other lines
 MOST_MISSED = (0.02, 0.015)  # under rolling relief and under rough, which is harder to foretell; see `check_relief`
 MOST_STRAINED = 0.1  # of the confirmed cells may be left off by a model that was asked for
@@ -90,7 +92,8 @@ def check_relief(examination: Examination) -> list[Check]:
     fit, survey, clues = examination.fit, examination.survey, examination.fit.best.clues
     is_faint, likeliest = fit.score < FAINT_SCORE, fit.hypotheses[int(fit.weighed(SUSPECTED).argmax())]
     scatter_px = fit.best.estimate.noise.scatter_px
-    is_hilly = is_faint and (likeliest.is_rough or scatter_px > WIDE_SCATTER_PX)
+    is_scattered = scatter_px > WIDE_SCATTER_PX and fit.best.estimate.dispersion > PATCHY
+    is_hilly = is_faint and (likeliest.is_rough or is_scattered)
     relief = fit.best.posterior.relief
     if not (is_hilly or relief):
         return []
@@ -99,7 +102,7 @@ def check_relief(examination: Examination) -> list[Check]:
     slope = max(_slope(fit.transform, clues.points), HILLS_SLOPE * max(scatter_px, 1) * is_hilly)
     meaning = "Slope of the relief, times the share of the map that it leaves unconfirmed"
     limit = MOST_MISSED_IF_FAINT if is_faint else MOST_MISSED[fit.best.is_rough]
-    bent = BY_CHANCE * relief.usual_slope if relief and is_faint else 0.0
+    bent = BY_CHANCE * relief.usual_slope if relief and is_faint and relief.tier != TIERS[0] else 0.0
     return [_at_most("relief", meaning, max(slope * unconfirmed, bent), limit)]
 
 
