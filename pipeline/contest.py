@@ -46,12 +46,8 @@ class Contest:
     def rival(self) -> float:
         """The merit of the best placement that puts nearly all of the scene somewhere else, or that of none, 0."""
         assert self.examination
-        best, merits = self.examination.fit, [0.0, self.echo * self.fits[0].merit]
-        for fit in self.fits[1:]:
-            gaps = gaps_px(best, fit.transform.scaled(self.view.looks), fit.overlay.georeferencing)
-            if np.percentile(gaps, 25) > SAME_PLACE_PX:
-                merits.append(fit.merit)
-        return max(merits)
+        merits = (fit.merit for fit in self.fits[1:] if are_apart(self.examination.fit, fit))
+        return max([0.0, self.echo * self.fits[0].merit, *merits])
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,8 +123,16 @@ def _long_shots(entries: Sequence[_Entry], fits: Sequence[Fit]) -> list[_Entry]:
 
 def _stands(holder: Fit, best: Fit) -> bool:
     """Whether the best is only the earlier winner, found again."""
-    gaps = gaps_px(holder, best.transform.scaled(best.overlay.view.looks), best.overlay.georeferencing)
-    return not best.betters(holder) and bool(gaps.max() < SAME_PLACE_PX)
+    return not best.betters(holder) and bool(_gaps_between(holder, best).max() < SAME_PLACE_PX)
+
+
+def are_apart(fit: Fit, other: Fit) -> bool:
+    """Whether the other puts nearly all of the scene somewhere else."""
+    return bool(np.percentile(_gaps_between(fit, other), 25) > SAME_PLACE_PX)
+
+
+def _gaps_between(fit: Fit, other: Fit) -> Array:
+    return gaps_px(fit, other.transform.scaled(other.overlay.view.looks), other.overlay.georeferencing)
 
 
 def _bend_px(fit: Fit) -> float:

@@ -14,7 +14,7 @@ from sar2map.pipeline.boxes import moved_box
 from sar2map.pipeline.clicks.evidence import agreeing, credit
 from sar2map.pipeline.clicks.points import Clicks
 from sar2map.pipeline.clicks.starts import ROUGH_PX, Start, starts_anywhere, starts_near
-from sar2map.pipeline.contest import SAME_PLACE_PX, Contest, contend, gaps_px
+from sar2map.pipeline.contest import Contest, are_apart, contend
 from sar2map.pipeline.errors import InputError
 from sar2map.pipeline.examine.examination import examine
 from sar2map.pipeline.extract import View
@@ -101,10 +101,6 @@ class _Entry(NamedTuple):
     def merit(self) -> float:
         return self.fit.merit - self.contest.breadth
 
-    def is_apart_from(self, other: Fit) -> bool:
-        transform = self.fit.transform.scaled(self.contest.view.looks)
-        return bool(np.percentile(gaps_px(other, transform, self.fit.overlay.georeferencing), 25) > SAME_PLACE_PX)
-
 
 def _weighed(contests: list[Contest], usual: Contest | None, clicks: Clicks, maps: Maps, solver: Solver) -> Place:
     """The best placement of all, with the clicks counted in its checks.
@@ -118,7 +114,7 @@ def _weighed(contests: list[Contest], usual: Contest | None, clicks: Clicks, map
     best, contest, gain = max(entries, key=lambda entry: entry.merit + entry.credit)
     if best is not contest.fits[0]:
         contest = replace(contest, fits=[best], examination=examine(best, maps, solver))
-    leads = [min(gain - each.credit, MOST_LEAD) - each.merit for each in entries if each.is_apart_from(best)]
+    leads = [min(gain - each.credit, MOST_LEAD) - each.merit for each in entries if are_apart(best, each.fit)]
     leads += [min(gain, MOST_LEAD) - contest.echo * best.merit] * bool(contest.echo)
     added = {"evidence": gain, "variety": gain, "rival": min([gain, *leads])}
     is_pinned = bool(gain > 0 and agreeing(best, clicks).sum() > 1 and not best.best.is_pliable)

@@ -106,9 +106,7 @@ def fit_matches(
         earlier.hypotheses[0] if earlier else try_on_image(overlay, replace(start, warp=None), RELIEF_SLACK_PX, trend)
     )
     flat = max(flat, other, key=lambda each: each.score)
-    relief = (earlier and earlier.best.posterior.relief) or Relief.over(
-        trend.box, TIERS[1], USUAL_RELIEF_PX * np.eye(2)
-    )
+    relief = (earlier and earlier.best.posterior.relief) or usual_relief(trend.box)
     reliefs = _climb(overlay, ties, trend, relief, flat.score, least)
     best = max(reliefs, key=lambda each: each.score)
     if not best.is_pliable and best.score > flat.score + PLAINLY_FLAT:  # so slight a relief only mended a bad plane
@@ -116,6 +114,11 @@ def fit_matches(
         mended = try_on_image(overlay, closest(points, best.transform(points) - points, trend), 1.0, trend)
         flat = max(flat, mended, key=lambda each: each.score)
     return Fit(overlay, labelling, [flat, *reliefs])
+
+
+def usual_relief(box: Array) -> Relief:
+    """Rolling, and in no direction yet."""
+    return Relief.over(box, TIERS[1], USUAL_RELIEF_PX * np.eye(2))
 
 
 def _or_shifted(overlay: Overlay, flat: Hypothesis) -> Hypothesis:

@@ -11,12 +11,12 @@ from dataclasses import replace
 import numpy as np
 from scipy import ndimage
 
-from sar2map.pipeline.fit.fit import CAUTION, RELIEF_SLACK_PX, USUAL_RELIEF_PX, Fit
+from sar2map.pipeline.fit.fit import CAUTION, RELIEF_SLACK_PX, Fit, usual_relief
 from sar2map.pipeline.fit.hypothesis import Hypothesis, try_on_image
 from sar2map.pipeline.judge.survey import CELL_PX, Survey
 from sar2map.pipeline.transform import Transform
 from sar2map.solvers.compute import Array
-from sar2map.solvers.field.relief import TIERS, Relief
+from sar2map.solvers.field.relief import Relief
 
 RING_PX = 48.0  # a smooth relief is foretold this far to well within a field's width
 SLACK_PX = 1.0
@@ -28,7 +28,7 @@ KEEPING_UP = 0.9  # of the fit's own support in the same circle; with less, the 
 def loosened(fit: Fit) -> Hypothesis | None:
     """In a faint scene most matches are clutter, and a relief that starts wide and narrows may do better without."""
     trend, points, found = fit.best.posterior.trend, fit.best.clues.points, []
-    smooth = Relief.over(trend.box, TIERS[1], USUAL_RELIEF_PX * np.eye(2))
+    smooth = usual_relief(trend.box)
     if trend.seams or not smooth.is_affordable:
         return None
     for start in (fit.transform, Transform().shifted(np.median(fit.transform(points) - points, axis=0))):
@@ -49,7 +49,7 @@ def regrown(fit: Fit) -> Hypothesis | None:
         return None
     survey = Survey.of(fit.overlay, fit.best)
     clarity = ndimage.gaussian_filter(survey.gains, RING_PX / CELL_PX, mode="constant")
-    smooth = Relief.over(fit.best.posterior.trend.box, TIERS[1], USUAL_RELIEF_PX * np.eye(2))
+    smooth = usual_relief(fit.best.posterior.trend.box)
     for _ in range(SEEDS):
         centre = survey.centres.reshape(-1, 2)[clarity.argmax()]
         if grown := _grown_from(centre, fit, None) or (smooth.is_affordable and _grown_from(centre, fit, smooth)):
