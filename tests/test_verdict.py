@@ -203,6 +203,13 @@ def test_a_few_long_straight_lines_do_not_make_a_match(tmp_path):
     assert "straight" in result.reason
 
 
+def test_a_faint_relief_on_a_wrong_pose_does_not_end_the_search(tmp_path):
+    simulation = simulate(310, (480, 480), looks=4, shift_px=40, rotation_deg=4, scale=(1.02, 0.98))
+    result = sar2map.register(*simulation.write(tmp_path))
+    assert rms_px(simulation, result) < 0.3
+    assert result.model == "affine"
+
+
 def test_stated_errors_hold_and_are_not_padded(tmp_path):
     kinds = [{}, {"rotation_deg": 4, "scale": (1.02, 0.98)}, {"warp_px": 8, "wavelengths_px": (400, 900)}]
     ratios = []

@@ -126,7 +126,9 @@ def is_beyond_doubt(contest: Contest) -> bool:
         return False
     _, lead, remainder = (check.value for check in check_place(contest))
     survey, relief = contest.examination.survey, contest.examination.fit.best.posterior.relief
-    # A relief can make much of a wrong pose, so it must leave next to nothing unexplained.
+    # A relief can make much of a wrong pose, so it must be clear, and leave next to nothing unexplained.
+    if relief and contest.examination.fit.score < FAINT_SCORE:
+        return False
     is_whole = survey.share_of_map(survey.confirmed) >= (WHOLE[1] if relief else WHOLE[0])
     return remainder >= BEYOND_DOUBT and lead >= FAR_AHEAD * contest.fits[0].merit and is_whole
 
