@@ -13,7 +13,7 @@ from sar2map.pipeline.registration import ErrorMap
 from sar2map.pipeline.transform import Transform
 from sar2map.solvers.field.trend import Seam
 
-STORED = Path(__file__).with_name("stored")
+STORED = Path(__file__).parents[2] / "stored"
 
 
 def with_errors(result):

@@ -22,7 +22,7 @@ from sar2map.workflows.result import check_write
 
 EVERYTHING = {"result.json", "registered.tif", "error.tif", "gcps.vrt", "gcps.points", "matches.gpkg", "report.html"}
 EVERYTHING |= {"registered.qml", "error.qml"}
-VERSION_1 = Path(__file__).with_name("stored") / "result-v1.json"
+VERSION_1 = Path(__file__).parents[1] / "stored" / "result-v1.json"
 
 
 def contents(folder):

@@ -41,7 +41,7 @@ def site(tmp_path_factory):
     for name, member in (("map", "parts"), ("one", "map.geojson"), ("table", "map.parquet"), ("scene", "scene.tif")):
         shutil.make_archive(folder / name, "zip", folder, member)
     (folder / "cut.tif").write_bytes(scene.read_bytes()[:200_000])
-    command = [sys.executable, Path(__file__).with_name("file_server.py"), SECRET]
+    command = [sys.executable, Path(__file__).parents[2] / "support/file_server.py", SECRET]
     with (
         subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as server,
         pytest.MonkeyPatch.context() as patch,

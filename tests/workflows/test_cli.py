@@ -185,7 +185,7 @@ def test_every_option_of_the_library_is_offered_and_documented(run, command):
     flags = set(re.findall(r"--[\w-]+", run(command, "--help")[1]))
     spelt = {"maps": "map", "matchers": "matcher", "sweeps": "sweep", "tolerance_px": "tolerance"}
     assert {f"--{spelt.get(name, name).replace('_', '-')}" for name in names} <= flags
-    assert flags <= set(re.findall(r"--[\w-]+", (Path(__file__).parents[1] / "docs/cli.md").read_text("utf-8")))
+    assert flags <= set(re.findall(r"--[\w-]+", (Path(__file__).parents[2] / "docs/cli.md").read_text("utf-8")))
 
 
 def test_the_help_names_what_the_library_defines(run):
