@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from sar2map.pipeline.boxes import Box
-from sar2map.solvers.compute import Array, kernel
+from sar2map.solvers.compute import Array, helper, kernel
 
 Mapping = Callable[[Array], Array]  # from points to points, as arrays that end in 2
 
@@ -69,7 +69,7 @@ def _extremes(points: Array) -> tuple[float, float, float, float]:
     return left, top, right, bottom
 
 
-@kernel
+@helper
 def row_of_nodes(nodes: Array, step: float, row: int, values: Array) -> None:
     """Fill `values` `(k, width)` with what lies between the nodes along one row of pixels."""
     j, width, stride = int(row / step + 1e-9), values.shape[1], int(step)

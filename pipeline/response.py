@@ -12,7 +12,7 @@ import numpy as np
 from skimage.feature import hessian_matrix
 from skimage.filters import gaussian, scharr
 
-from sar2map.solvers.compute import Array, kernel
+from sar2map.solvers.compute import Array, helper, kernel
 
 SCALES_PX = (1.1, 1.5, 2.2, 3.3, 4.4, 6.6)  # smoothing scales to choose from, finest first
 STRUCTURE_SHOWS = 1.2  # speckle's gradient is Rayleigh; a tail this much heavier means that structure stands out
@@ -129,12 +129,12 @@ def _responses(
     return out
 
 
-@kernel
+@helper
 def saturate(strength: float) -> float:
     return strength / np.sqrt(np.float32(1) + strength * strength * np.float32(SATURATION**-2))
 
 
-@kernel
+@helper
 def _edge_row(gx: Array, gy: Array, trace: Array, scale: Array, cosine: Array, sine: Array) -> None:
     for x in range(len(gx)):
         squared = gx[x] * gx[x] + gy[x] * gy[x] + np.float32(1e-30)
@@ -144,7 +144,7 @@ def _edge_row(gx: Array, gy: Array, trace: Array, scale: Array, cosine: Array, s
         sine[x] = gain * np.float32(2) * gx[x] * gy[x] if defined else np.float32(0)
 
 
-@kernel
+@helper
 def _ridge_row(
     gx: Array, gy: Array, hx: Array, hy: Array, trace: Array, sign: np.float32, flank: np.float32, scale: Array,
     cosine: Array, sine: Array,

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from sar2map.solvers.compute import Array, kernel
+from sar2map.solvers.compute import Array, helper, kernel
 
 SEED = 1.5  # a crest is followed only from a pixel this many times the floor
 MAX_BEND = 0.4  # cosine of twice the angle (33 degrees) by which a crest may turn from one pixel to the next
@@ -61,7 +61,7 @@ def _crests(cosine: Array, sine: Array, floor: float) -> tuple[Array, Array]:
     return index, crests[:count]
 
 
-@kernel
+@helper
 def _next(index: Array, crests: Array, at: int, tx: float, ty: float) -> int:
     """The unused crest pixel that best continues from `at` along (tx, ty), across a gap of up to one pixel."""
     x, y = int(crests[at, 5]), int(crests[at, 6])
@@ -81,7 +81,7 @@ def _next(index: Array, crests: Array, at: int, tx: float, ty: float) -> int:
     return best
 
 
-@kernel
+@helper
 def _follow(index: Array, crests: Array, seed: int, chain: Array, step: int) -> int:
     """Extend the chain from its middle, in the direction `step`. Returns the last place filled."""
     place, at = len(chain) // 2, seed
@@ -98,7 +98,7 @@ def _follow(index: Array, crests: Array, seed: int, chain: Array, step: int) -> 
         tx, ty, place = tx / size, ty / size, place + step
 
 
-@kernel
+@helper
 def _cut(crests: Array, chain: Array, first: int, last: int) -> int:
     """Where to cut this stretch of a chain, or -1 if it is short and straight."""
     x, y = crests[chain[first], 0], crests[chain[first], 1]
@@ -113,7 +113,7 @@ def _cut(crests: Array, chain: Array, first: int, last: int) -> int:
     return (first + last) // 2 if where < 0 and last - first >= LONGEST_PIECE else where
 
 
-@kernel
+@helper
 def _fit(crests: Array, members: Array, segment: Array) -> float:
     """The weighted total-least-squares segment through some crest pixels. Returns their mean strength."""
     mass = x = y = 0.0

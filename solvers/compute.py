@@ -12,6 +12,7 @@ from functools import cache
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import register_jitable
 from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
@@ -22,20 +23,26 @@ F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 R = TypeVar("R")
 _WORKER = "sar2map-worker"
+# Sums may be reordered so that loops vectorise; NaN and infinity keep their meaning.
+_OPTIONS: dict[str, Any] = {
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract", "arcp", "nsz"},
+    "no_cfunc_wrapper": True,
+}
 
 
 def kernel(function: F) -> F:
-    """Compile a function. Sums may be reordered so that loops vectorise; NaN and infinity keep their meaning."""
-    options: dict[str, Any] = {
-        "nogil": True,
-        "error_model": "numpy",
-        "fastmath": {"reassoc", "contract", "arcp", "nsz"},
-    }
+    """Compile a function. Loops over numbers compile quickly, and operations on whole arrays slowly."""
     try:
-        return cast(F, numba.njit(cache=True, **options)(function))
+        return cast(F, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
     except RuntimeError:  # numba found no folder that it can write to
         _warn_of_no_cache()
-        return cast(F, numba.njit(**options)(function))
+        return cast(F, numba.njit(nogil=True, **_OPTIONS)(function))
+
+
+def helper(function: F) -> F:
+    """For a function that kernels call. It is compiled into them, and stays plain Python for any other caller."""
+    return cast(F, register_jitable(**_OPTIONS)(function))
 
 
 @cache

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sar2map.solvers.compute import Array, kernel
+from sar2map.solvers.compute import Array, helper, kernel
 
 
 class Lines(NamedTuple):
@@ -88,7 +88,7 @@ def samples(segments: Array, cell: float) -> Array:
     return _samples((segments - low) / cell, int((high[0] - low[0]) / cell) + 1) * [cell, cell, 1, 1] + [*low, 0, 0]
 
 
-@kernel
+@helper
 def _pieces(segments: Array, i: int) -> tuple[int, float, float, float, float, float]:
     """Split a segment into steps of less than a cell: their count, vector, length and doubled-angle vector."""
     dx, dy = segments[i, 1, 0] - segments[i, 0, 0], segments[i, 1, 1] - segments[i, 0, 1]

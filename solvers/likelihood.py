@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from sar2map.solvers.compute import Array, kernel
+from sar2map.solvers.compute import Array, helper, kernel
 from sar2map.solvers.problem import MAX_MISFIT, Problem, line_frame
 
 LEAST_CHANCE = 0.1  # however sparse the map, clutter is dense enough to land on it this often
@@ -27,7 +27,7 @@ def profiles_across(problem: Problem, lines: Array, across: Array, reach: int) -
     return ratios / ratios.mean(axis=1, keepdims=True)
 
 
-@kernel
+@helper
 def _fits(
     data: Array, i: int, model: Array, candidates: Array, dx: Array, dy: Array, noise_px: float, fits: Array
 ) -> None:

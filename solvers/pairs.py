@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from sar2map.solvers.compute import Array, kernel
+from sar2map.solvers.compute import Array, helper, kernel
 from sar2map.solvers.segments import lengths
 from sar2map.solvers.vote import Spread
 
@@ -36,19 +36,19 @@ def rigid_pose(data: Array, model: Array, noise: float) -> Array | None:
     return np.array([[turn.real, -turn.imag, shift.real], [turn.imag, turn.real, shift.imag]])
 
 
-@kernel
+@helper
 def _squared(z: complex) -> float:
     return z.real * z.real + z.imag * z.imag
 
 
-@kernel
+@helper
 def _lies_on(mine: Array, theirs: Array, k: int, turn: complex, shift: complex, tolerance: float) -> bool:
     one, other = turn * mine[k, 0] + shift, turn * mine[k, 1] + shift
     forward = _squared(one - theirs[k, 0]) + _squared(other - theirs[k, 1])
     return min(forward, _squared(one - theirs[k, 1]) + _squared(other - theirs[k, 0])) < 2 * tolerance**2
 
 
-@kernel
+@helper
 def _motion(points: Array, targets: Array, members: Array) -> tuple[complex, complex]:
     """The least-squares turn (a unit complex number) and shift."""
     start = end = turn = 0j

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from sar2map.solvers.compute import Array, kernel
+from sar2map.solvers.compute import Array, helper, kernel
 from sar2map.solvers.graph import Lists
 from sar2map.solvers.hierarchy import Hierarchy
 from sar2map.solvers.segments import lengths, near_pairs
@@ -61,7 +61,7 @@ Solver = Callable[[Problem], Array]
 """Returns one label for each data line: the index of a model line, or `NULL`."""
 
 
-@kernel
+@helper
 def line_frame(
     data: Array, i: int, model: Array, a: int, noise_px: float
 ) -> tuple[float, float, float, float, float, float, float]:
@@ -81,7 +81,7 @@ def line_frame(
     return vx, vy, y * vx - x * vy, x * vx + y * vy, (size - span) / 2, twist, variance + (OVERHANG * span) ** 2
 
 
-@kernel
+@helper
 def misfit(data: Array, i: int, model: Array, a: int, dx: float, dy: float, noise_px: float) -> float:
     """How badly data line `i`, displaced by (dx, dy), lies on model line `a`, as a squared number of deviations.
 

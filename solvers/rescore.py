@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sar2map.solvers.compute import Array, kernel
+from sar2map.solvers.compute import Array, helper, kernel
 from sar2map.solvers.headings import Lines, local_energy, samples, spread_around, whiten
 from sar2map.solvers.vote import Search
 
@@ -87,7 +87,7 @@ def _volumes(values: Array, energy: Array, points: Array, back: Array) -> tuple[
     return volumes[occupied], centres[occupied, :2] / centres[occupied, 2:], variance
 
 
-@kernel
+@helper
 def _total(volumes: Array, kind: int, where: Array, step: Array) -> float:
     """The sum of the blocks' correlations, each read where the affine `step` puts it."""
     total = 0.0
@@ -102,7 +102,7 @@ def _total(volumes: Array, kind: int, where: Array, step: Array) -> float:
     return total
 
 
-@kernel
+@helper
 def _penalty(strain: Array, step: Array, unit: float, scale_unit: float) -> float:
     """What a pose pays for its change of scale and of shape, which would otherwise let it chase clutter."""
     xx, yy = strain[0, 0] + step[0, 0] * unit, strain[1, 1] + step[1, 1] * unit

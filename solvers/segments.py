@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from sar2map.solvers.compute import Array, kernel
+from sar2map.solvers.compute import Array, helper, kernel
 from sar2map.solvers.graph import Lists
 
 
@@ -104,7 +104,7 @@ def _near_pairs(
     return found[:count]
 
 
-@kernel
+@helper
 def _keep_near(
     first: Array, i: int, second: Array, others: Array, tried: int, seen: Array, radius: float, found: Array, count: int
 ) -> int:
@@ -122,7 +122,7 @@ def _keep_near(
     return count
 
 
-@kernel
+@helper
 def _squared_gap(ax: float, ay: float, bx: float, by: float, x: float, y: float) -> float:
     """From the point (x, y) to the segment from a to b."""
     dx, dy, x, y = bx - ax, by - ay, x - ax, y - ay

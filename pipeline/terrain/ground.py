@@ -14,7 +14,7 @@ from sar2map.pipeline.read.crs import Operation, operation
 from sar2map.pipeline.read.georeferencing import Georeferencing
 from sar2map.pipeline.terrain.heights import Heights, bilinear
 from sar2map.pipeline.terrain.sensor import Sensor
-from sar2map.solvers.compute import Array, kernel
+from sar2map.solvers.compute import Array, helper, kernel
 
 STEP_POSTS = 0.4  # the finest step in the search for the ground that a pixel shows
 STEEPEST = 4.0  # far above or below the ground the search strides, as if no slope were steeper than this
@@ -128,7 +128,7 @@ def _parabola(values: Array) -> Array:
     return np.tensordot(np.linalg.inv(np.vander(LEVELS, increasing=True)), values, 1)
 
 
-@kernel
+@helper
 def _clearance(posts: Array, paths: Array, n: int, share: float, low: float, high: float) -> float:
     x = paths[0, n, 0] + share * (paths[1, n, 0] + share * paths[2, n, 0])
     y = paths[0, n, 1] + share * (paths[1, n, 1] + share * paths[2, n, 1])

@@ -11,7 +11,7 @@ import numpy as np
 
 from sar2map.pipeline.nodes import span
 from sar2map.pipeline.read.georeferencing import Georeferencing
-from sar2map.solvers.compute import Array, kernel
+from sar2map.solvers.compute import Array, helper, kernel
 
 DOUBT_CODES = 16.0  # a doubt is stored in a byte, as the root of this many times its metres: fine if small, up to 4 km
 KNOWN_POSTS = 0.5  # a gap counts as known if its doubt is under this share of the spacing: a small void, or the sea
@@ -77,7 +77,7 @@ def sample(grid: Array, places: Array) -> Array:
     return _sampled(grid, np.ascontiguousarray(places, float).reshape(-1, 2)).reshape(places.shape[:-1])
 
 
-@kernel
+@helper
 def bilinear(grid: Array, x: float, y: float) -> float:
     if not abs(x) + abs(y) < np.inf:
         return np.nan

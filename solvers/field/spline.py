@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage
 
-from sar2map.solvers.compute import Array, kernel
+from sar2map.solvers.compute import Array, helper, kernel
 
 STEEPEST = 0.7  # a warp cannot fold while its slope stays below 1
 MOST_SMOOTHINGS = 40  # what is still steep after so many is no relief, and is shrunk as a whole
@@ -77,7 +77,7 @@ def _slopes(coefficients: Array) -> Array:
     return np.sqrt(squares)
 
 
-@kernel
+@helper
 def spline_weights(t: float) -> tuple[float, float, float, float]:
     """The cubic B-spline's weights of the four coefficients around a point that is `t` past the second."""
     s = 1 - t

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sar2map.solvers.compute import Array, kernel
+from sar2map.solvers.compute import Array, helper, kernel
 from sar2map.solvers.frameville.network import ON, Constraints, Objective, SpringMatrix
 
 SHUT = 1e-4  # the springs behind a gate this far closed pull on nothing, and are skipped
@@ -144,7 +144,7 @@ def _tensions(gates: Array, v: Array) -> Array:
     return tensions
 
 
-@kernel
+@helper
 def _pulls(springs: SpringMatrix, tensions: Array, parameters: Array) -> tuple[Array, Array, Array, Array]:
     """Minus half the gradient in F, and half the Hessian.
 

@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from sar2map.solvers.compute import Array, kernel
+from sar2map.solvers.compute import Array, helper, kernel
 from sar2map.solvers.graph import Lists
 
 BREAK = 0.05  # the probability that the displacement jumps along an edge
@@ -65,7 +65,7 @@ def _propagate(starts: Array, back: Array, likelihoods: Array, deviations: Array
     return beliefs.reshape(count, rows, columns)
 
 
-@kernel
+@helper
 def _blur(values: Array, margin: int, stride: int, deviation: float, out: Array) -> None:
     """By Laplace's kernel, whose tails allow for a steep slope now and then."""
     decay = np.float32(math.exp(-math.sqrt(2) / deviation))

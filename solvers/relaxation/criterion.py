@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sar2map.solvers.compute import Array, kernel
+from sar2map.solvers.compute import Array, helper, kernel
 from sar2map.solvers.graph import Lists
 from sar2map.solvers.problem import NULL
 
@@ -50,7 +50,7 @@ def super_cliques(graph: Lists) -> Lists:
     return Lists(graph.starts + np.arange(len(graph.starts)), np.insert(graph.items, graph.starts[:-1], nodes))
 
 
-@kernel
+@helper
 def label_probability(label: int, mapped: int, p_error: float) -> float:
     """Equations 7 and 11."""
     if label == DUMMY or mapped == DUMMY:

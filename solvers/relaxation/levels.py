@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from sar2map.solvers.compute import Array, kernel
+from sar2map.solvers.compute import Array, helper, kernel
 from sar2map.solvers.graph import Lists
 from sar2map.solvers.relaxation.criterion import DUMMY, P_DUMMY, Dictionary, label_probability
 
@@ -36,7 +36,7 @@ def given_corners(
     return lines._replace(weights=lines.weights * factors)
 
 
-@kernel
+@helper
 def corner_between(starts: Array, corners: Array, children: Array, one: int, other: int) -> int:
     """The corner that two lines form, or DUMMY."""
     if one != DUMMY and other != DUMMY:

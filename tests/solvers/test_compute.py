@@ -16,7 +16,7 @@ def test_any_thread_setting_gives_results_in_order(monkeypatch, threads):
 
 
 def test_kernels_run_and_say_so_once_where_they_cannot_be_cached():
-    code = "from sar2map.solvers.field.spline import spline_weights; print(round(sum(spline_weights(0.3)), 9))"
+    code = "from sar2map.solvers.segments import *; print(lengths(subdivide(np.eye(2)[None], 1.0)[0]).size / 2)"
     nowhere = {**os.environ, "NUMBA_CACHE_LOCATOR_CLASSES": "UserProvidedCacheLocator", "NUMBA_CACHE_DIR": ""}
     run = subprocess.run([sys.executable, "-c", code], env=nowhere, capture_output=True, text=True, check=True)
     assert run.stdout.strip() == "1.0"
