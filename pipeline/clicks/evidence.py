@@ -10,7 +10,6 @@ import math
 
 import numpy as np
 from scipy.special import logsumexp
-from scipy.stats import multivariate_normal, norm
 
 from sar2map.pipeline.clicks.points import Clicks
 from sar2map.pipeline.clicks.starts import ROUGH_PX
@@ -30,6 +29,8 @@ def agreeing(fit: Fit, clicks: Clicks) -> Array:
 
 
 def credit(fit: Fit, clicks: Clicks) -> float:
+    from scipy.stats import multivariate_normal, norm  # a quarter of a second, which a run without clicks is spared
+
     looks, posterior = fit.overlay.view.looks, fit.best.posterior
     points, targets = clicks.pixels / looks, clicks.targets(fit.overlay.georeferencing) / looks
     misses, agrees = targets - fit.transform(points), agreeing(fit, clicks)
