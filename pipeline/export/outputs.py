@@ -17,7 +17,6 @@ from sar2map.pipeline.export.ortho import write_mask
 from sar2map.pipeline.export.placement import Placement
 from sar2map.pipeline.export.raster import write_placed
 from sar2map.pipeline.export.rpcs import corrected_rpcs
-from sar2map.pipeline.export.stac import write_stac
 from sar2map.pipeline.export.styles import style_errors, style_mask, style_scene
 from sar2map.pipeline.export.values import Values
 from sar2map.pipeline.export.vrt import vrt_text
@@ -94,6 +93,8 @@ def write_outputs(
         write_geopackage(registration, scene, maps, paths["matches"])
         notes["matches"] = "Tie points, lines, corners, and each map feature with its share seen and its offset."
     if "stac" in names:
+        from sar2map.pipeline.export.stac import write_stac
+
         write_stac(registration, dataset, names, paths["stac"])
         notes["stac"] = "A STAC item."
     return {OUTPUTS[name]: note for name, note in notes.items()}

@@ -9,6 +9,9 @@ from typing import Any
 
 import numpy as np
 import shapely
+from pyproj import CRS
+from pystac import Asset, Item, MediaType
+from pystac.extensions.projection import ProjectionExtension
 from shapely.affinity import translate
 
 from sar2map.pipeline.export.acquisition import acquisition_time
@@ -22,61 +25,53 @@ from sar2map.pipeline.read.raster import name_of, open_raster
 from sar2map.pipeline.registration import Registration
 from sar2map.solvers.compute import Array
 
-PROJECTION = "https://stac-extensions.github.io/projection/v2.0.0/schema.json"
 ASSETS = {
-    "raster": ("image/tiff; application=geotiff; profile=cloud-optimized", "data"),
-    "mask": ("image/tiff; application=geotiff", "metadata"),
-    "rpcs": ("application/xml", "metadata"),
-    "error": ("image/tiff; application=geotiff", "metadata"),
-    "vrt": ("application/xml", "metadata"),
+    "result": (MediaType.JSON, "metadata"),
+    "raster": (MediaType.COG, "data"),
+    "mask": (MediaType.GEOTIFF, "metadata"),
+    "rpcs": (MediaType.XML, "metadata"),
+    "error": (MediaType.GEOTIFF, "metadata"),
+    "vrt": (MediaType.XML, "metadata"),
     "points": ("text/csv", "metadata"),
-    "matches": ("application/geopackage+sqlite3", "metadata"),
-    "report": ("text/html", "overview"),
+    "matches": (MediaType.GEOPACKAGE, "metadata"),
+    "report": (MediaType.HTML, "overview"),
 }
 
 
 def write_stac(registration: Registration, dataset: Any, outputs: list[str], path: Path) -> None:
-    """The other `outputs` must already lie beside `path`."""
+    """The raster, if it is among the other `outputs`, must already lie beside `path`."""
     assert registration.accuracy and registration.transform
     placement, accuracy = Placement.of(registration), registration.accuracy
     geometry, bbox = _footprint(to_degrees(placement.crs, placement.outline(steps=8)))
     moment, source = acquisition_time(dataset)
-    assets = {"result": {"href": f"./{RECORD}", "type": "application/json", "roles": ["metadata"]}}
-    for name in outputs:
-        if name in ASSETS:
-            assets[name] = {"href": f"./{OUTPUTS[name]}", "type": ASSETS[name][0], "roles": [ASSETS[name][1]]}
-    if "raster" in assets:
-        assets["raster"] |= _projection(path.with_name(OUTPUTS["raster"]))
     figures = {name: getattr(accuracy, name) for name in HEADLINE_FIGURES}
     figures |= {"model": registration.transform.model, "datetime_source": source}
-    item = {
-        "type": "Feature",
-        "stac_version": "1.1.0",
-        "stac_extensions": [PROJECTION],
-        "id": re.sub(r"[^\w.-]+", "_", Path(short_name(name_of(dataset))).stem) + f"-{placement.fingerprint[:8]}",
-        "geometry": shapely.geometry.mapping(geometry),
-        "bbox": bbox,
-        "properties": {
-            "datetime": moment.strftime("%Y-%m-%dT%H:%M:%SZ"),
-            "gsd": accuracy.pixel_m,
-            **_crs_fields(placement.crs),
-            **{f"sar2map:{name}": value for name, value in figures.items()},
-        },
-        "links": [],
-        "assets": assets,
-    }
-    path.write_text(json.dumps(strict(item), indent=1, allow_nan=False) + "\n", encoding="utf-8")
+    item = Item(
+        re.sub(r"[^\w.-]+", "_", Path(short_name(name_of(dataset))).stem) + f"-{placement.fingerprint[:8]}",
+        shapely.geometry.mapping(geometry),
+        bbox,
+        moment.replace(microsecond=0),
+        {"gsd": accuracy.pixel_m, **{f"sar2map:{name}": value for name, value in figures.items()}},
+    )
+    _set_crs(ProjectionExtension.ext(item, add_if_missing=True), placement.crs)
+    for name, file in {"result": RECORD, **{name: OUTPUTS[name] for name in outputs if name in ASSETS}}.items():
+        item.add_asset(name, Asset(f"./{file}", media_type=ASSETS[name][0], roles=[ASSETS[name][1]]))
+    if "raster" in outputs:
+        _describe(ProjectionExtension.ext(item.assets["raster"]), path.with_name(OUTPUTS["raster"]))
+    path.write_text(json.dumps(strict(item.to_dict()), indent=1, allow_nan=False) + "\n", encoding="utf-8")
 
 
-def _crs_fields(crs: Any) -> dict[str, Any]:
+def _set_crs(projection: ProjectionExtension[Any], crs: CRS) -> None:
     authority = crs.to_authority(min_confidence=100)
-    return {"proj:code": ":".join(authority)} if authority else {"proj:code": None, "proj:wkt2": crs.to_wkt()}
+    projection.code, projection.wkt2 = (":".join(authority), None) if authority else (None, crs.to_wkt())
 
 
-def _projection(raster: Path) -> dict[str, Any]:
+def _describe(projection: ProjectionExtension[Any], raster: Path) -> None:
     with open_raster(raster) as dataset:
-        grid, fields = own_grid(dataset), {"proj:shape": list(dataset.shape)}
-    return fields | {**_crs_fields(grid.crs), "proj:transform": list(grid.affine)[:6]} if grid else fields
+        grid, projection.shape = own_grid(dataset), list(dataset.shape)
+    if grid:
+        _set_crs(projection, grid.crs)
+        projection.transform = list(grid.affine)[:6]
 
 
 def _footprint(degrees: Array) -> tuple[Any, list[float]]:
