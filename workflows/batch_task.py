@@ -24,7 +24,8 @@ from sar2map.pipeline.export.folder import TERRAIN_OUTPUTS, PathLike
 from sar2map.pipeline.export.inputs import files_behind
 from sar2map.pipeline.read.files import GDAL_NAME, absolute_name, legible, short_name
 from sar2map.pipeline.read.scene import open_scene
-from sar2map.workflows.result import Result, check_grid, check_write, load
+from sar2map.workflows.result import Result, load
+from sar2map.workflows.writing import check_grid, check_write, write_result
 
 Row = dict[str, Any]
 
@@ -147,7 +148,7 @@ class SceneTask:
         stamp = {"run": self.run, "seconds": seconds, "settings": self.settings, "files": files}
         if result.terrain:
             stamp["dem_files"] = _states(files_behind(result.terrain["dem"]))
-        result.write_with({STAMP: json.dumps(stamp, indent=1)}, self.folder, True, **writing)
+        write_result(result, {STAMP: json.dumps(stamp, indent=1)}, self.folder, True, **writing)
         return self.row(result, seconds)
 
     def row(self, result: Result, seconds: float) -> Row:

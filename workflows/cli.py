@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import shlex
 import sys
@@ -32,6 +33,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.print_help(sys.stderr)
         return EXIT_BAD_INPUT
     try:
+        if argv is None:  # the process is this command's own
+            _import_for_good(command)
         with _progress(options.pop("quiet", False)):
             return COMMANDS[command](**options)
     except Sar2MapError as error:
@@ -40,6 +43,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("sar2map: interrupted.", file=sys.stderr)
         return EXIT_INTERRUPTED
+
+
+def _import_for_good(command: str) -> None:
+    """What imports make lives until exit. Searching it for garbage, now, later and at exit, takes most of a second."""
+    gc.disable()
+    try:
+        getattr(sar2map, command, None)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @contextmanager
@@ -80,7 +93,7 @@ def _download(scene: str, output: str, **options: Any) -> int:
 
 
 def _register(scene: str, maps: list[str], output: str, **options: Any) -> int:
-    from sar2map.workflows.result import check_grid, check_write
+    from sar2map.workflows.writing import check_grid, check_write
 
     writing = {name: options.pop(name) for name in WRITING if name in options}
     check_write(output, **writing, inputs=[scene, *maps, *options.get("dem", ()), options.get("control_points")])

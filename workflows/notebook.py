@@ -3,31 +3,37 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import TYPE_CHECKING
 
 from sar2map.pipeline.errors import InputError
 from sar2map.pipeline.export.pictures import Comparison
 from sar2map.pipeline.judge.words import correction_words
 from sar2map.pipeline.read.files import short_name
+from sar2map.workflows.recorded import Recorded
 from sar2map.workflows.report import viewer
 from sar2map.workflows.report.pages import render
-
-if TYPE_CHECKING:
-    from sar2map.workflows.result import Result
 
 MOST_LINES = 10_000  # the longest are drawn, which keeps a notebook under about a megabyte for each result
 
 
-def result_html(result: Result) -> str:
+def result_html(result: Recorded) -> str:
     """It has no script, no style sheet and no ids, so several can share a page. If the inputs are gone, no picture."""
-    tile, panes = None, []
+    registration, tile, panes = result.registration, None, []
     with suppress(InputError), result.open_scene() as scene:
-        overlay = Comparison.of(result.registration, scene, result.maps())
+        overlay = Comparison.of(registration, scene, result.maps())
         tile = viewer.tile(overlay.picture)
         panes = [
             (pane, viewer.lines(pane.segments, MOST_LINES))
-            for pane in viewer.panes([overlay], result.reason is not None)
+            for pane in viewer.panes([overlay], registration.reason is not None)
         ]
-    correction = correction_words(result.accuracy) if result.accuracy else None
+    accuracy = registration.accuracy if registration.reason is None else None
+    correction = correction_words(accuracy) if accuracy else None
     name = short_name(result.sources.scene)
-    return render("notebook.html", result=result, name=name, correction=correction, tile=tile, panes=panes)
+    return render(
+        "notebook.html",
+        registration=registration,
+        accuracy=accuracy,
+        name=name,
+        correction=correction,
+        tile=tile,
+        panes=panes,
+    )

@@ -239,7 +239,7 @@ def test_a_failed_overwrite_leaves_the_earlier_result_and_its_stamp(pair, tmp_pa
     writing = {"outputs": ["points"], "crs": None, "resolution": None, "like": None}
     status, folder = register("first")
     before = {path.name: path.read_bytes() for path in folder.iterdir()}
-    monkeypatch.setattr("sar2map.workflows.result.write_record", fill_disk)
+    monkeypatch.setattr("sar2map.workflows.writing.write_record", fill_disk)
     with pytest.raises(sar2map.OutputError, match="No space"):
         register("second")
     assert status == "registered" and len(before) == 3

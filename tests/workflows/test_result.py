@@ -18,7 +18,7 @@ from sar2map import InputError, OutputError, load
 from sar2map.pipeline.export import folder as folders
 from sar2map.pipeline.read.maps import open_maps
 from sar2map.pipeline.read.scene import open_scene
-from sar2map.workflows.result import check_write
+from sar2map.workflows.writing import check_write
 
 EVERYTHING = {"result.json", "registered.tif", "error.tif", "gcps.vrt", "gcps.points", "matches.gpkg", "report.html"}
 EVERYTHING |= {"registered.qml", "error.qml"}
@@ -279,7 +279,7 @@ def test_a_kill_leaves_nothing_under_a_final_name(tmp_path):
     result = known_result(tmp_path)
     result.write(tmp_path / "stored", outputs=[])
     script = (
-        "import os, sar2map, sar2map.workflows.result as module;"
+        "import os, sar2map, sar2map.workflows.writing as module;"
         "module.write_record = lambda *_: os.kill(os.getpid(), 9);"
         "sar2map.load('stored').write('out', outputs='raster,points')"
     )

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,9 +15,6 @@ from sar2map.workflows.evaluation.summary import DEPENDABLE, OUTCOMES, breakdown
 from sar2map.workflows.evaluation.trials import Sweep
 from sar2map.workflows.given import as_given
 from sar2map.workflows.report.pages import render
-
-if TYPE_CHECKING:
-    from sar2map.workflows.evaluation.run import Evaluation
 
 LINE_SCORES = {
     "correct_of_surviving": "Correct, of surviving lines",
@@ -33,21 +31,24 @@ class Section(NamedTuple):
     beside_paper: pd.DataFrame | None = None
 
 
-def report_text(evaluation: Evaluation) -> str:
-    trials, settings, of_scene = evaluation.trials, evaluation.settings, evaluation.of_scene
-    section = _scene_sweep if of_scene else _line_sweep
+def report_text(
+    trials: pd.DataFrame, summary: pd.DataFrame, sweeps: dict[str, Sweep], settings: dict[str, Any], of_scene: bool
+) -> str:
+    """The arguments are those of an `Evaluation`."""
+    tolerance_px = settings.get("tolerance (px)")
+    section = partial(_scene_sweep, tolerance_px=tolerance_px) if of_scene else _line_sweep
     return render(
         "evaluation.html",
         outcomes={outcome: (trials.outcome == outcome).sum() for outcome in OUTCOMES} if of_scene else None,
         problems=len(trials) // (1 if of_scene else trials.matcher.nunique()),
-        trials=evaluation.summary.trials.min(),
+        trials=summary.trials.min(),
         leader=leader_words(trials),
-        findings=_scene_findings(evaluation) if of_scene else _line_findings(trials),
+        findings=_scene_findings(summary, sweeps) if of_scene else _line_findings(trials),
         failures=(trials.failure != "").sum(),
-        tolerance_px=settings.get("tolerance (px)"),
+        tolerance_px=tolerance_px,
         dependable=DEPENDABLE,
         has_map=settings.get("map") is not None,
-        sections=[section(evaluation, name, sweep) for name, sweep in evaluation.sweeps.items()],
+        sections=[section(summary[summary.sweep == name], sweep) for name, sweep in sweeps.items()],
         settings=[(name, as_given(value)) for name, value in settings.items() if value is not None],
     )
 
@@ -59,8 +60,8 @@ def _line_findings(trials: pd.DataFrame) -> pd.DataFrame:
     return table.rename_axis("Matcher").reset_index()
 
 
-def _line_sweep(evaluation: Evaluation, name: str, sweep: Sweep) -> Section:
-    summary, paper = evaluation.summary[evaluation.summary.sweep == name], name == "replaced"
+def _line_sweep(summary: pd.DataFrame, sweep: Sweep) -> Section:
+    paper = summary.sweep.iloc[0] == "replaced"
     scores = list(LINE_SCORES) if summary.clutter_unmatched.notna().any() else ["correct_of_surviving"]
     crosses = {"correct_of_all": ("paper", PAPER_TABLE_2)} if paper else {}
     charts = [chart(summary, score, LINE_SCORES[score], sweep.unit, crosses.get(score)) for score in scores]
@@ -74,10 +75,10 @@ def _line_sweep(evaluation: Evaluation, name: str, sweep: Sweep) -> Section:
     return Section(sweep, charts, key, numbers, beside.rename_axis("Matcher").reset_index())
 
 
-def _scene_findings(evaluation: Evaluation) -> pd.DataFrame:
-    groups = evaluation.summary.groupby(["sweep", "matcher"], sort=False)
-    table = pd.DataFrame(_limits(evaluation.sweeps[name], levels) for (name, _), levels in groups)
-    return table.drop(columns="Solver") if evaluation.summary.matcher.nunique() == 1 else table
+def _scene_findings(summary: pd.DataFrame, sweeps: dict[str, Sweep]) -> pd.DataFrame:
+    groups = summary.groupby(["sweep", "matcher"], sort=False)
+    table = pd.DataFrame(_limits(sweeps[name], levels) for (name, _), levels in groups)
+    return table.drop(columns="Solver") if summary.matcher.nunique() == 1 else table
 
 
 def _limits(sweep: Sweep, levels: pd.DataFrame) -> dict[str, Any]:
@@ -93,13 +94,11 @@ def _limits(sweep: Sweep, levels: pd.DataFrame) -> dict[str, Any]:
     }
 
 
-def _scene_sweep(evaluation: Evaluation, name: str, sweep: Sweep) -> Section:
-    summary = evaluation.summary[evaluation.summary.sweep == name]
+def _scene_sweep(summary: pd.DataFrame, sweep: Sweep, tolerance_px: float | None) -> Section:
     totals = summary.groupby("level")[["wrong", "trials"]].sum().query("wrong > 0")
     wrong = (totals.wrong / totals.trials).to_dict()
     charts = [chart(summary, "share_right", "Share of trials that are right", sweep.unit, ("wrong", wrong))]
     if summary.error_px.notna().any():
-        tolerance_px = evaluation.settings["tolerance (px)"]
         charts.append(chart(summary, "error_px", "Error when registered (px)", sweep.unit, limit=tolerance_px))
     numbers = summary.assign(**{"error (px)": _intervals(summary, "error_px")})
     key = [*_key(summary), (MARKS["wrong"], "crosses: the share that is wrong; dashes: the tolerance")]

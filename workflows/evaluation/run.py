@@ -59,8 +59,9 @@ class Evaluation:
         from sar2map.workflows.evaluation.report import report_text
 
         paths = check_output(folder, overwrite)
+        text = report_text(self.trials, self.summary, self.sweeps, self.settings, self.of_scene)
         with staged_file(paths["report"]) as staged:
-            staged.write_text(report_text(self), encoding="utf-8", errors="replace")
+            staged.write_text(text, encoding="utf-8", errors="replace")
             write_csv(self.trials, paths["results"])
         return paths
 

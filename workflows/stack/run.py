@@ -23,7 +23,7 @@ from sar2map.workflows.cluster import Failure, Run, on_cluster, on_threads
 from sar2map.workflows.result import Result
 from sar2map.workflows.stack.dates import Date
 from sar2map.workflows.stack.placing import Placing
-from sar2map.workflows.stack.series import DATE_OUTPUTS, Stack
+from sar2map.workflows.stack.result import DATE_OUTPUTS, Stack
 from sar2map.workflows.stack.writing import check_stack, write_stack
 
 log = logging.getLogger(__name__)

@@ -6,7 +6,6 @@ import logging
 from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from sar2map.pipeline.errors import OutputError
 from sar2map.pipeline.export.folder import OUTPUTS, check_files, staged_file
@@ -21,9 +20,7 @@ from sar2map.workflows.batch_task import COLUMNS, SceneTask
 from sar2map.workflows.cluster import Failure, Run
 from sar2map.workflows.progress import counted
 from sar2map.workflows.stack.placing import anchor_of
-
-if TYPE_CHECKING:
-    from sar2map.workflows.stack.series import Stack
+from sar2map.workflows.stack.series import PlacedDates
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +41,7 @@ def _further_rasters(folder: Path) -> list[Path]:
     return list(folder.glob("stack-band[0-9]*.vrt"))
 
 
-def write_stack(stack: Stack, tasks: Sequence[SceneTask], earlier: Collection[int], run: Run) -> dict[str, Path]:
+def write_stack(stack: PlacedDates, tasks: Sequence[SceneTask], earlier: Collection[int], run: Run) -> dict[str, Path]:
     """`tasks` go with the stack's dates. The `earlier` ones are written again only if the grid has grown."""
     folder, writing, dates = tasks[0].root, tasks[0].writing | dict.fromkeys(("crs", "resolution")), stack.dates
     grid = writing["like"] = stack.grid if stack.order and "raster" in tasks[0].writing["outputs"] else None

@@ -10,7 +10,7 @@ from known_results import known_result, speckle, write_raster
 import sar2map
 from sar2map import OutputError
 from sar2map.pipeline.export.folder import check_files, staged_file, staged_folder
-from sar2map.workflows.result import check_write
+from sar2map.workflows.writing import check_write
 
 
 def raster_vrt(path, source):
