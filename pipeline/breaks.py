@@ -18,6 +18,7 @@ STANDS_OUT = 1.3  # times the sharpest lines that are no seams: resampling by ne
 MOST_BREAKS = 3
 SLIVER = 0.03  # of the data: a break that cuts off less is the rim of a fill
 APART_PX = 12  # lines nearer to each other than this are one
+COUNTED = 8  # one column in so many tells how much of a line has data
 _LEVELS = 60  # a sum over the columns must fit in 16 bits
 
 
@@ -50,9 +51,11 @@ def _gentle_lines(image: Array) -> list[Break]:
     seen = np.isfinite(sharp) & (around > 0)
     if not seen.any():
         return []
-    levels = np.ascontiguousarray(_LEVELS * np.where(seen, sharp - sharp[seen].mean(), 0), np.int8)
+    levels = _LEVELS * np.where(seen, sharp - sharp[seen].mean(), 0)
     across = (np.arange(0, columns, stride) + 0.5 - columns / 2) / half
-    scores = _sharpness(levels, np.ascontiguousarray(seen, np.int8), across, half)
+    starts = half - np.round(np.arange(-half, half + 1)[:, None] * across).astype(int).clip(-half, half)
+    counts = _along_lines(seen[COUNTED // 2 :: COUNTED], starts[:, COUNTED // 2 :: COUNTED], half)
+    scores = _along_lines(levels, starts, half) / np.sqrt(np.float32(COUNTED) * counts + APART_PX)
     scores /= np.sqrt(np.einsum("ij,ij->i", scores, scores) / np.count_nonzero(scores, axis=1).clip(1) + 1e-9)[:, None]
     found = []
     for _ in range(MOST_BREAKS + 1):
@@ -66,20 +69,17 @@ def _gentle_lines(image: Array) -> list[Break]:
     return found
 
 
+def _along_lines(columns: Array, starts: Array, half: int) -> Array:
+    """The sum along each line, by its rise at the rim and its middle's row. `starts` is how each rise shears them."""
+    sums = np.zeros((len(starts), columns.shape[1] + 2 * half), np.int16)
+    _add_sheared(np.ascontiguousarray(columns, np.int16), np.ascontiguousarray(starts), sums)
+    return sums
+
+
 @kernel
-def _sharpness(levels: Array, seen: Array, across: Array, half: int) -> Array:
-    """The levels' sum along each line, over the root of their number: by its rise at the rim, and its middle's row."""
-    rows = levels.shape[1]
-    scores = np.empty((2 * half + 1, rows + 2 * half), np.float32)
-    sums, counts = np.empty(rows + 2 * half, np.int16), np.empty(rows + 2 * half, np.int16)
-    for rise in range(-half, half + 1):
-        sums[:], counts[:] = 0, 0
-        for x in range(len(levels)):
-            start = half - min(max(round(rise * across[x]), -half), half)
-            total, count, level, shown = sums[start:], counts[start:], levels[x], seen[x]
-            for y in range(rows):
-                total[y] += level[y]
-                count[y] += shown[y]
-        for y in range(len(sums)):
-            scores[rise + half, y] = np.float32(sums[y]) / np.sqrt(np.float32(counts[y]) + np.float32(APART_PX))
-    return scores
+def _add_sheared(columns: Array, starts: Array, sums: Array) -> None:
+    for rise in range(len(starts)):
+        for x in range(len(columns)):
+            total, column = sums[rise, starts[rise, x] :], columns[x]
+            for y in range(len(column)):
+                total[y] += column[y]

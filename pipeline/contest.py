@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from sar2map.pipeline.align import align
+from sar2map.pipeline.boxes import corners
 from sar2map.pipeline.examine.echo import loudest
 from sar2map.pipeline.examine.examination import Examination, examine
 from sar2map.pipeline.extract import View
@@ -20,7 +21,7 @@ from sar2map.pipeline.match.overlay import Overlay
 from sar2map.pipeline.read.georeferencing import Georeferencing
 from sar2map.pipeline.read.maps import Maps
 from sar2map.pipeline.transform import Transform
-from sar2map.solvers.compute import Array, parallel_map
+from sar2map.solvers.compute import Array, parallel_map, together
 from sar2map.solvers.field.trend import Trend
 from sar2map.solvers.problem import Solver
 
@@ -38,9 +39,14 @@ class Contest:
     view: View
     fits: Sequence[Fit] = ()  # best first
     examination: Examination | None = None
-    strongest_pose: float = 0.0  # its score
-    breadth: float = 0.0  # the log odds that chance gains from a very wide search
     echo: float = 0.0  # the share of its evidence that the best has at another shift
+    entries: Sequence[_Entry] = ()  # every pose so far, since a wider search proposes many of them again
+    solved: Sequence[_Entry] = ()
+
+    @property
+    def breadth(self) -> float:
+        """The log odds that chance gains from a very wide search."""
+        return max((each.candidate.breadth for each in self.entries), default=0.0)
 
     @cached_property
     def rival(self) -> float:
@@ -71,10 +77,19 @@ class _Entry:
     def solved(self, solver: Solver, to_beat: float) -> Fit | None:
         return align(*self._setting, solver, to_beat)
 
+    @cached_property
     def merit(self) -> float:
         """What the image says of it, unsolved."""
         overlay, start, trend = self._setting
         return try_on_image(overlay, start, POSE_PX, trend).merit
+
+    def is_like(self, other: Candidate) -> bool:
+        own, points = self.candidate, corners(self.view.box)
+        return bool(
+            own.georeferencing is other.georeferencing
+            and np.abs(own.transform(points) - other.transform(points)).max() < POSE_PX * self.view.looks
+            and np.array_equal(own.kinds > own.kinds.max() / 2, other.kinds > other.kinds.max() / 2)
+        )
 
     def is_new(self, fits: Sequence[Fit]) -> bool:
         pose = self.candidate.transform, self.candidate.georeferencing
@@ -83,40 +98,40 @@ class _Entry:
 
 def contend(contest: Contest, candidates: Sequence[Candidate], maps: Maps, is_placed: bool, solver: Solver) -> Contest:
     """Match and fit from each pose that contends and is new, and examine the best placement."""
-    fits, waiting = list(contest.fits), [_Entry(each, contest.view, maps, is_placed) for each in candidates]
+    view, fits, solved = contest.view, list(contest.fits), list(contest.solved)
+    entries = [
+        next((old for old in contest.entries if old.is_like(each)), None) or _Entry(each, view, maps, is_placed)
+        for each in candidates
+    ]
 
-    def solve(entries: Sequence[_Entry]) -> None:
+    def solve(chosen: Sequence[_Entry]) -> None:
         to_beat = max([0.0, *(fit.score for fit in fits)])
-        fits.extend(filter(None, parallel_map(lambda entry: entry.solved(solver, to_beat), entries)))
-        waiting[:] = [each for each in waiting if each not in entries]
+        fits.extend(filter(None, parallel_map(lambda entry: entry.solved(solver, to_beat), chosen)))
+        solved.extend(chosen)
 
-    strongest = max([contest.strongest_pose, *(each.score for each in candidates)])
-    leading = [each for each in waiting[:MOST_CONTENDERS] if each.candidate.score >= CONTENDER * strongest]
-    fresh = [each for each in leading if each.is_new(fits)]
-    solve(fresh[:1])
+    contest = replace(contest, entries=list(dict.fromkeys([*contest.entries, *entries])), solved=solved)
+    strongest = max((each.candidate.score for each in contest.entries), default=0.0)
+    leading = [each for each in entries[:MOST_CONTENDERS] if each.candidate.score >= CONTENDER * strongest]
+    fresh = [each for each in dict.fromkeys(leading) if each not in solved and each.is_new(fits)]
+    together(lambda: solve(fresh[:1]), lambda: fresh and view.breaks)  # the examination will need those
     for rivals in (fresh[1:2], fresh[2:]):
         if not is_placed or any(fit.score > 0 for fit in fits):  # with no georeferencing they are the last hope
             solve(rivals)
     if is_placed and all(fit.merit < FAINT_SCORE for fit in fits):
-        solve(_long_shots(waiting, fits))
+        solve(_long_shots([each for each in dict.fromkeys(entries) if each not in solved], fits))
     fits.sort(key=lambda fit: -fit.merit)
-    breadth = max([contest.breadth, *(each.breadth for each in candidates)])
     if not fits or (contest.fits and _stands(contest.fits[0], fits[0])):
-        return replace(
-            contest, fits=list(dict.fromkeys([*contest.fits[:1], *fits])), strongest_pose=strongest, breadth=breadth
-        )
+        return replace(contest, fits=list(dict.fromkeys([*contest.fits[:1], *fits])))
     best, echo = fits[0], 0.0
     if best.score > FAINT_SCORE and (len(fits) > 1 or best.transform.model != "shift"):  # else the vote has said it all
         best, echo = loudest(best, maps, solver)
-    return Contest(
-        contest.view, list(dict.fromkeys([best, *fits])), examine(best, maps, solver), strongest, breadth, echo
-    )
+    return replace(contest, fits=list(dict.fromkeys([best, *fits])), examination=examine(best, maps, solver), echo=echo)
 
 
 def _long_shots(entries: Sequence[_Entry], fits: Sequence[Fit]) -> list[_Entry]:
     """In a faint scene the vote says little, so the image is asked about the poses that it passed over."""
     to_beat = max([0.0, *(fit.merit for fit in fits)])
-    shown = sorted(zip(parallel_map(_Entry.merit, entries), entries, strict=True), key=lambda pair: -pair[0])
+    shown = sorted(zip(parallel_map(lambda each: each.merit, entries), entries, strict=True), key=lambda pair: -pair[0])
     least = CONTENDER * to_beat - POSE_LOSS
     return [each for merit, each in shown if merit > (least if each.is_new(fits) else to_beat + 1)][:LONG_SHOTS]
 

@@ -13,7 +13,7 @@ from scipy import ndimage
 from sar2map.pipeline.boxes import Box
 from sar2map.pipeline.breaks import Break, find_breaks
 from sar2map.pipeline.read.scene import Scene
-from sar2map.pipeline.response import SCALES_PX, respond, speckle_scale
+from sar2map.pipeline.response import DEFINED, SCALES_PX, respond, responses, speckle_scale
 from sar2map.pipeline.tracing import trace_segments
 from sar2map.solvers.compute import Array, parallel_map
 from sar2map.solvers.headings import Lines
@@ -34,11 +34,13 @@ class View:
 
     box: Box
     looks: int
-    response: Array  # (3, 2, rows, columns): see `respond`
-    valid: Array  # (rows, columns)
     image: Array  # as it was read
-    smoothed: Array  # see `respond`
+    channels: Array  # see `respond`
     lines: Lines  # in the scene's pixels; kinds index LINE_KINDS
+
+    @cached_property
+    def valid(self) -> Array:
+        return self.channels[..., DEFINED] > 0
 
     @cached_property
     def breaks(self) -> list[Break]:
@@ -73,10 +75,10 @@ def extract_view(scene: Scene, box: Box, looks: int = 1, scale: Scale | None = N
         scale = choose_scale(image)
         scale = scale._replace(looks=scale.looks * looks)
         image = scene.read(box, scale.looks) if scale.looks > looks else image
-    response, valid, smoothed = respond(image, scale.sigma_px)
-    lines = find_lines(response, scale.sigma_px) if traced else Lines.plain(np.empty((0, 2, 2)))
+    channels = respond(image, scale.sigma_px)
+    lines = find_lines(responses(channels), scale.sigma_px) if traced else Lines.plain(np.empty((0, 2, 2)))
     lines = lines._replace(segments=lines.segments * scale.looks + box[:2])
-    return View(box, scale.looks, response, valid, image, smoothed, lines)
+    return View(box, scale.looks, image, channels, lines)
 
 
 def extract_scene(scene: Scene) -> tuple[Array, Array]:

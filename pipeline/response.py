@@ -9,10 +9,12 @@ from __future__ import annotations
 import math
 
 import numpy as np
+from scipy import ndimage
 from skimage.feature import hessian_matrix
 from skimage.filters import gaussian, scharr
 
-from sar2map.solvers.compute import Array, helper, kernel
+from sar2map.solvers.compute import Array, helper, kernel, together
+from sar2map.solvers.lanes import LANES
 
 SCALES_PX = (1.1, 1.5, 2.2, 3.3, 4.4, 6.6)  # smoothing scales to choose from, finest first
 STRUCTURE_SHOWS = 1.2  # speckle's gradient is Rayleigh; a tail this much heavier means that structure stands out
@@ -22,12 +24,14 @@ SATURATION = 7.0  # strengths level off here, so that one bright building cannot
 LOCAL_SHARE = 0.15  # of the noise variance; more would let a strong shore damp itself
 NOISE_BLOCK = 16  # the local noise is measured over 3 x 3 blocks of this many pixels
 STENCIL_PX = 0.55  # the edge and ridge filters smooth by this much themselves
+LEVEL, DEFINED = 6, 7  # a pixel's channels after its three responses
 FLANK = 0.5  # a step edge curves the image on both its flanks; this share of its slope is taken off the ridges
 
 
 def smooth(image: Array, sigma_px: float) -> Array:
     """Gaussian smoothing. Stray invalid pixels are filled; invalid areas grow, which hides their rims."""
-    return gaussian(_fill_strays(image), sigma_px, mode="reflect", truncate=3.0, preserve_range=True)
+    _fill_strays(image, filled := image.copy())
+    return gaussian(filled, sigma_px, mode="reflect", truncate=3.0, preserve_range=True)
 
 
 def speckle_scale(image: Array) -> float:
@@ -53,19 +57,35 @@ def speckle_scale(image: Array) -> float:
     return scales[int(np.argmax(np.append(growths, 1) < WHITE_GROWTH))]
 
 
-def respond(image: Array, sigma_px: float) -> tuple[Array, Array, Array]:
-    """The responses `(3, 2, rows, columns)` in the order of LINE_KINDS, the mask of where they are defined, and the
-    smoothed image, in deviations of its own slope."""
+def respond(image: Array, sigma_px: float) -> Array:
+    """The channels `(rows, columns, 8)`, side by side so that a profile reads a pixel at once.
+
+    They are the responses in the order of LINE_KINDS, the smoothed image in deviations of its own slope, and 1 where
+    those are defined.
+    """
     if min(image.shape) < 2:
-        return np.zeros((3, 2, *image.shape), np.float32), np.zeros(image.shape, bool), image
+        return np.zeros((*image.shape, LANES), np.float32)
     smoothed = smooth(image, math.sqrt(sigma_px**2 - STENCIL_PX**2))
-    gy, gx = (scharr(smoothed, axis=axis) for axis in (0, 1))  # twice the slope
-    yy, xy, xx = hessian_matrix(smoothed, sigma=0, use_gaussian_derivatives=False)
-    trace, hx, hy = xx + yy + 0 * xy, xx - yy, 2 * xy
-    trace[:2] = trace[-2:] = trace[:, :2] = trace[:, -2:] = np.nan
-    slope_noise = _noise(gx, gy)
-    responses = _responses(gx, gy, hx, hy, trace, slope_noise, _noise(hx, hy), sigma_px)
-    return responses, np.isfinite(trace), (smoothed * (2 / np.median(slope_noise))).astype(np.float32, copy=False)
+
+    def slopes() -> tuple[Array, ...]:
+        gy, gx = (scharr(smoothed, axis=axis) for axis in (0, 1))  # twice the slope
+        return gx, gy, _noise(gx, gy)
+
+    def curves() -> tuple[Array, ...]:
+        yy, xy, xx = hessian_matrix(smoothed, sigma=0, use_gaussian_derivatives=False)
+        trace, hx, hy = xx + yy + 0 * xy, xx - yy, 2 * xy
+        trace[:2] = trace[-2:] = trace[:, :2] = trace[:, -2:] = np.nan
+        return hx, hy, _noise(hx, hy), trace
+
+    sloping, curving = together(slopes, curves)
+    channels, level = np.empty((*image.shape, LANES), np.float32), smoothed * (2 / np.median(sloping[2]))
+    _responses(*sloping, *curving, level, sigma_px, np.empty((LANES, image.shape[1]), np.float32), channels)
+    return channels
+
+
+def responses(channels: Array) -> Array:
+    """Those alone, as a view `(3, 2, rows, columns)`."""
+    return np.moveaxis(channels[..., :LEVEL], 2, 0).reshape(3, 2, *channels.shape[:2])
 
 
 def _noise(x: Array, y: Array) -> Array:
@@ -73,13 +93,15 @@ def _noise(x: Array, y: Array) -> Array:
     sizes = np.sqrt(x[::2, ::2] ** 2 + y[::2, ::2] ** 2)
     textured = sizes[::2, ::2][sizes[::2, ::2] > 0]
     overall = np.median(textured) / math.sqrt(math.log(4)) if len(textured) else 1.0
-    local = _block_means(sizes, NOISE_BLOCK // 2) / math.sqrt(math.pi / 2)
+    sums = np.zeros((2, *(np.floor_divide(sizes.shape, NOISE_BLOCK // 2) + 1)))
+    _add_by_block(sizes, NOISE_BLOCK // 2, sums)
+    totals, counts = ndimage.correlate(sums, np.ones((1, 3, 3)), mode="constant")
+    local = totals / np.maximum(counts, 1) / math.sqrt(math.pi / 2)
     return np.sqrt((1 - LOCAL_SHARE) * overall**2 + LOCAL_SHARE * local**2).astype(np.float32)
 
 
 @kernel
-def _fill_strays(image: Array) -> Array:
-    filled = image.copy()
+def _fill_strays(image: Array, filled: Array) -> None:
     for y in range(1, image.shape[0] - 1):
         for x in range(1, image.shape[1] - 1):
             if math.isnan(image[y, x]):
@@ -90,43 +112,38 @@ def _fill_strays(image: Array) -> Array:
                             total, count = total + image[j, i], count + 1
                 if count >= 5:
                     filled[y, x] = total / count
-    return filled
 
 
 @kernel
-def _block_means(values: Array, block: int) -> Array:
-    rows, columns = values.shape[0] // block + 1, values.shape[1] // block + 1
-    totals, counts = np.zeros((rows + 2, columns + 2)), np.zeros((rows + 2, columns + 2))
+def _add_by_block(values: Array, block: int, sums: Array) -> None:
+    """The positive values, and their number."""
     for y in range(values.shape[0]):
         for x in range(values.shape[1]):
             if values[y, x] > 0:
-                totals[y // block + 1, x // block + 1] += values[y, x]
-                counts[y // block + 1, x // block + 1] += 1
-    means = np.empty((rows, columns))
-    for y in range(rows):
-        for x in range(columns):
-            means[y, x] = totals[y : y + 3, x : x + 3].sum() / max(counts[y : y + 3, x : x + 3].sum(), 1)
-    return means
+                sums[0, y // block, x // block] += values[y, x]
+                sums[1, y // block, x // block] += 1
 
 
 @kernel
 def _responses(
-    gx: Array, gy: Array, hx: Array, hy: Array, trace: Array, slope_noise: Array, curve_noise: Array, sigma_px: float
-) -> Array:
+    gx: Array, gy: Array, slope_noise: Array, hx: Array, hy: Array, curve_noise: Array, trace: Array, level: Array,
+    sigma_px: float, row: Array, channels: Array,
+) -> None:  # fmt: skip
     """From the gradient, the Hessian's traceless part, and its trace, which is NaN where they are not defined."""
     rows, columns = trace.shape
-    out = np.empty((3, 2, rows, columns), np.float32)
-    slope_scale, curve_scale = np.empty(columns, np.float32), np.empty(columns, np.float32)
+    slope_scale, curve_scale, flank = row[-2], row[-1], np.float32(FLANK / sigma_px / 2)
     for y in range(rows):
-        if y % NOISE_BLOCK == 0:
-            for x in range(columns):
-                slope_scale[x] = 1 / slope_noise[y // NOISE_BLOCK, x // NOISE_BLOCK]
-                curve_scale[x] = 1 / curve_noise[y // NOISE_BLOCK, x // NOISE_BLOCK]
-        _edge_row(gx[y], gy[y], trace[y], slope_scale, out[0, 0, y], out[0, 1, y])
-        for kind, sign in ((1, np.float32(1)), (2, np.float32(-1))):
-            flank = np.float32(FLANK / sigma_px / 2)
-            _ridge_row(gx[y], gy[y], hx[y], hy[y], trace[y], sign, flank, curve_scale, out[kind, 0, y], out[kind, 1, y])
-    return out
+        for x in range(0 if y % NOISE_BLOCK else columns):
+            slope_scale[x] = 1 / slope_noise[y // NOISE_BLOCK, x // NOISE_BLOCK]
+            curve_scale[x] = 1 / curve_noise[y // NOISE_BLOCK, x // NOISE_BLOCK]
+        _edge_row(gx[y], gy[y], trace[y], slope_scale, row[0], row[1])
+        for kind in range(1, 3):
+            sign = np.float32(3 - 2 * kind)
+            _ridge_row(gx[y], gy[y], hx[y], hy[y], trace[y], sign, flank, curve_scale, row[2 * kind], row[2 * kind + 1])
+        for x in range(columns):
+            for channel in range(LEVEL):
+                channels[y, x, channel] = row[channel, x]
+            channels[y, x, LEVEL], channels[y, x, DEFINED] = level[y, x], trace[y, x] == trace[y, x]
 
 
 @helper

@@ -12,6 +12,7 @@ SEED = 1.5  # a crest is followed only from a pixel this many times the floor
 MAX_BEND = 0.4  # cosine of twice the angle (33 degrees) by which a crest may turn from one pixel to the next
 STRAIGHT_PX = 1.0  # a piece is cut where its crest strays further than this from its chord
 LONGEST_PIECE = 24  # crest pixels; longer pieces would hide a warp, and weigh too much as one node
+STRIP_PX = 64  # the strongest seeds come first within strips this tall, which stay in the cache
 SHORTEST_PIECE = 4  # crest pixels; fewer give no direction
 
 
@@ -20,21 +21,25 @@ def trace_segments(response: Array, floor: float, least_mass: float) -> tuple[Ar
 
     A crest runs while its strength is above `floor`. Its mass is the sum of that excess, at least `least_mass`.
     """
-    index, crests = _crests(response[0], response[1], floor)
+    strength, index = np.empty(response.shape[1:], np.float32), np.full(response.shape[1:], -1, np.int32)
+    crests = np.empty((strength.size // 2 + 1, 7), np.float32)
+    crests = crests[: _crests(response, floor, strength, index, crests)]
     seeds = np.flatnonzero(crests[:, 4] > SEED * floor)
-    seeds = seeds[np.argsort((-16 * crests[seeds, 4]).astype(np.int16), kind="stable")]  # strongest first
-    segments, measures = _link(index, crests, seeds, floor, least_mass)
-    return segments, measures[:, 0], measures[:, 1]
+    ranks = 256 * (crests[seeds, 6] // STRIP_PX) - (16 * crests[seeds, 4]).astype(int)
+    seeds = seeds[np.argsort(ranks.astype(np.int32).astype(np.int16), kind="stable")]
+    segments, measures = np.empty((len(crests) // 3 + 1, 2, 2)), np.empty((len(crests) // 3 + 1, 2))
+    chain, ends = np.empty(2 * len(crests) + 1, np.int32), np.empty(len(crests) + 1, np.int64)
+    count = _link(index, crests, seeds, floor, least_mass, chain, ends, segments, measures)
+    return segments[:count], measures[:count, 0], measures[:count, 1]
 
 
 @kernel
-def _crests(cosine: Array, sine: Array, floor: float) -> tuple[Array, Array]:
+def _crests(response: Array, floor: float, strength: Array, index: Array, crests: Array) -> int:
     """Pixels that are strongest across their own direction: x, y, unit tangent (2), strength, column, row."""
-    rows, columns = cosine.shape
-    strength = np.sqrt(cosine * cosine + sine * sine)
-    index = np.full((rows, columns), -1, np.int32)
-    crests = np.empty((rows * columns // 2 + 1, 7), np.float32)
-    count = 0
+    rows, columns, cosine, sine, count = strength.shape[0], strength.shape[1], response[0], response[1], 0
+    for y in range(rows):
+        for x in range(columns):
+            strength[y, x] = math.sqrt(cosine[y, x] * cosine[y, x] + sine[y, x] * sine[y, x])
     for y in range(1, rows - 1):
         for x in range(1, columns - 1):
             here = strength[y, x]
@@ -58,7 +63,7 @@ def _crests(cosine: Array, sine: Array, floor: float) -> tuple[Array, Array]:
                 crests[count, 5], crests[count, 6] = x, y
                 index[y, x] = count
                 count += 1
-    return index, crests[:count]
+    return count
 
 
 @helper
@@ -134,9 +139,10 @@ def _fit(crests: Array, members: Array, segment: Array) -> float:
 
 
 @kernel
-def _link(index: Array, crests: Array, order: Array, floor: float, least_mass: float) -> tuple[Array, Array]:
-    segments, measures = np.empty((len(crests) // 3 + 1, 2, 2)), np.empty((len(crests) // 3 + 1, 2))
-    chain, ends = np.empty(2 * len(crests) + 1, np.int32), np.empty(len(crests) + 1, np.int64)
+def _link(
+    index: Array, crests: Array, order: Array, floor: float, least_mass: float, chain: Array, ends: Array,
+    segments: Array, measures: Array,
+) -> int:  # fmt: skip
     count = 0
     for seed in order:
         if index[int(crests[seed, 6]), int(crests[seed, 5])] < 0:
@@ -157,4 +163,4 @@ def _link(index: Array, crests: Array, order: Array, floor: float, least_mass: f
                 measures[count, 1] = mass
                 count += 1
             first, depth = ends[depth], depth - 1
-    return segments[:count].copy(), measures[:count].copy()
+    return count

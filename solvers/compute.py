@@ -79,15 +79,20 @@ def _thread_pools() -> ThreadpoolController:
 def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """`map` on threads, with the results in order. Within such a thread it is a plain `map`."""
     items = list(items)
-    threads = min(thread_count(), len(items))
-    if threads <= 1 or threading.current_thread().name.startswith(_WORKER):
+    if len(items) < 2 or _is_alone():
         return [function(item) for item in items]
-    with ThreadPoolExecutor(threads, _WORKER) as pool:
+    with ThreadPoolExecutor(thread_count(), _WORKER) as pool:
         return list(pool.map(function, items))
 
 
 def together(first: Callable[[], T], second: Callable[[], R]) -> tuple[T, R]:
-    """Run two independent steps side by side."""
-    steps: list[Callable[[], Any]] = [first, second]
-    one, other = parallel_map(lambda step: step(), steps)
-    return one, other
+    """Run two independent steps side by side. The first may go on to use all threads."""
+    if _is_alone():
+        return first(), second()
+    with ThreadPoolExecutor(1, _WORKER) as pool:
+        other = pool.submit(second)
+        return first(), other.result()
+
+
+def _is_alone() -> bool:
+    return thread_count() == 1 or threading.current_thread().name.startswith(_WORKER)

@@ -20,7 +20,9 @@ class Lists(NamedTuple):
     def from_pairs(cls, owners: Array, items: Array, count: int) -> Lists:
         """Group `items` by their owner, keeping their order. There are at least `count` lists."""
         count = max(count, owners.max(initial=-1) + 1)
-        return cls(*_group(np.ascontiguousarray(owners, np.int64), np.ascontiguousarray(items, np.int64), int(count)))
+        ends, grouped = np.zeros(count + 2, np.int64), np.empty(len(items), np.int64)
+        _group(np.ascontiguousarray(owners, np.int64), np.ascontiguousarray(items, np.int64), ends, grouped)
+        return cls(ends[:-1], grouped)
 
     def owners(self) -> Array:
         """The node that each item belongs to."""
@@ -31,17 +33,15 @@ class Lists(NamedTuple):
 
 
 @kernel
-def _group(owners: Array, items: Array, count: int) -> tuple[Array, Array]:
+def _group(owners: Array, items: Array, ends: Array, grouped: Array) -> None:
     """A counting sort."""
-    ends, grouped = np.zeros(count + 2, np.int64), np.empty(len(items), np.int64)
     for owner in owners:
         ends[owner + 2] += 1
-    for owner in range(count):
+    for owner in range(len(ends) - 2):
         ends[owner + 2] += ends[owner + 1]
     for k in range(len(items)):
         grouped[ends[owners[k] + 1]] = items[k]
         ends[owners[k] + 1] += 1
-    return ends[:-1], grouped
 
 
 def delaunay(points: Array) -> Lists:

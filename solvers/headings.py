@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from sar2map.solvers.compute import Array, helper, kernel
+from sar2map.solvers.segments import lengths
 
 
 class Lines(NamedTuple):
@@ -54,27 +55,25 @@ def local_energy(field: Headings) -> Array:
     return _surround(field.values[0] ** 2 + field.values[1] ** 2)
 
 
-@kernel
 def _surround(values: Array) -> Array:
     """The mean over 5 x 5 cells. A field is compared with it, since a common heading alone proves nothing."""
-    rows, columns, kinds = values.shape
-    flat, means = values.reshape(rows, -1), np.empty((rows, columns * kinds), np.float32)
-    sums = np.zeros((columns + 4) * kinds, np.float32)
-    far_left, left, middle, right, far_right = (
-        sums,
-        sums[kinds:],
-        sums[2 * kinds :],
-        sums[3 * kinds :],
-        sums[4 * kinds :],
-    )
+    flat, kinds = values.reshape(len(values), -1), values.shape[2]
+    _average(flat, kinds, np.zeros(flat.shape[1] + 4 * kinds, np.float32), means := np.empty_like(flat))
+    return means.reshape(values.shape)
+
+
+@kernel
+def _average(values: Array, kinds: int, sums: Array, means: Array) -> None:
+    rows, width = values.shape
+    left, middle, right, far_right = sums[kinds:], sums[2 * kinds :], sums[3 * kinds :], sums[4 * kinds :]
     for y in range(rows):
-        sums[:] = 0
+        for x in range(width):
+            middle[x] = 0
         for row in range(max(y - 2, 0), min(y + 3, rows)):
-            for x in range(columns * kinds):
-                middle[x] += flat[row, x]
-        for x in range(columns * kinds):
-            means[y, x] = (far_left[x] + left[x] + middle[x] + right[x] + far_right[x]) * np.float32(1 / 25)
-    return means.reshape(rows, columns, kinds)
+            for x in range(width):
+                middle[x] += values[row, x]
+        for x in range(width):
+            means[y, x] = (sums[x] + left[x] + middle[x] + right[x] + far_right[x]) * np.float32(1 / 25)
 
 
 def bounds(segments: Array) -> tuple[Array, Array]:
@@ -85,7 +84,10 @@ def bounds(segments: Array) -> tuple[Array, Array]:
 def samples(segments: Array, cell: float) -> Array:
     """The lines as one sample `(x, y, cosine part, sine part)` for each cell that they cross."""
     low, high = bounds(segments)
-    return _samples((segments - low) / cell, int((high[0] - low[0]) / cell) + 1) * [cell, cell, 1, 1] + [*low, 0, 0]
+    most = int(1.5 * lengths(segments).sum() / cell) + len(segments) + 1
+    sums, table = np.zeros((most, 5)), np.full((2 * most + 1, 2), -1)
+    sums = sums[: _add_by_cell((segments - low) / cell, int((high[0] - low[0]) / cell) + 1, table, sums)]
+    return np.hstack([sums[:, :2] * (cell / sums[:, 4:]) + low, sums[:, 2:4] / np.sqrt(1 + sums[:, 4:])])
 
 
 @helper
@@ -116,9 +118,10 @@ def _spread(segments: Array, weights: Array, kinds: Array, values: Array) -> Non
             left, top, kind = np.uint32(x), np.uint32(y), np.uint32(kinds[i])
             u, v = np.float32(x - left), np.float32(y - top)
             right, bottom = np.uint32(left + 1), np.uint32(top + 1)
-            for part, amount in enumerate((cosine * weights[i], sine * weights[i], size * weights[i])):
-                lower = np.float32(amount) * v
-                upper = np.float32(amount) - lower
+            for part in range(3):
+                amount = np.float32((cosine, sine, size)[part] * weights[i])
+                lower = amount * v
+                upper = amount - lower
                 values[part, top, left, kind] += upper - upper * u
                 values[part, top, right, kind] += upper * u
                 values[part, bottom, left, kind] += lower - lower * u
@@ -126,12 +129,9 @@ def _spread(segments: Array, weights: Array, kinds: Array, values: Array) -> Non
 
 
 @kernel
-def _samples(segments: Array, columns: int) -> Array:
-    total = 0
-    for i in range(len(segments)):
-        total += _pieces(segments, i)[0]
-    sums, count = np.zeros((total, 5)), 0
-    table = np.full((2 * total + 1, 2), -1)  # an open-addressed hash of (cell, its row in sums)
+def _add_by_cell(segments: Array, columns: int, table: Array, sums: Array) -> int:
+    """Returns the number of cells. The table is an open-addressed hash of (cell, its row in sums)."""
+    count = 0
     for i in range(len(segments)):
         steps, dx, dy, size, cosine, sine = _pieces(segments, i)
         for step in range(steps):
@@ -145,9 +145,4 @@ def _samples(segments: Array, columns: int) -> Array:
             row = sums[table[slot, 1]]
             row[0], row[1], row[4] = row[0] + size * x, row[1] + size * y, row[4] + size
             row[2], row[3] = row[2] + cosine, row[3] + sine
-    found = np.empty((count, 4))
-    for k in range(count):
-        damping = math.sqrt(1 + sums[k, 4])
-        found[k, 0], found[k, 1] = sums[k, 0] / sums[k, 4], sums[k, 1] / sums[k, 4]
-        found[k, 2], found[k, 3] = sums[k, 2] / damping, sums[k, 3] / damping
-    return found
+    return count

@@ -54,7 +54,19 @@ class Problem:
         parents = Lists.from_pairs(
             theirs.lines.ravel(), np.repeat(np.arange(len(theirs.lines)), 2), len(self.model.lines)
         )
-        return Lists(*_corner_candidates(*mine, *theirs, *parents, *self.candidates, self.reach_px + 2 * self.noise_px))
+        of_lines = np.bincount(
+            self.candidates.owners(), np.diff(parents.starts)[self.candidates.items], len(self.weights)
+        )
+        first, found = (
+            np.zeros(len(mine.points) + 1, np.int64),
+            np.empty(int(of_lines[mine.lines[:, 0]].sum()), np.int64),
+        )
+        marks, reach_px = (
+            (np.full(len(each), -1) for each in (parents.starts, theirs.points)),
+            self.reach_px + 2 * self.noise_px,
+        )
+        _corner_candidates(*mine, *theirs, *parents, *self.candidates, reach_px, *marks, first, found)
+        return Lists(first, found[: first[-1]])
 
 
 Solver = Callable[[Problem], Array]
@@ -95,10 +107,9 @@ def misfit(data: Array, i: int, model: Array, a: int, dx: float, dy: float, nois
 @kernel
 def _corner_candidates(
     points: Array, children: Array, targets: Array, target_children: Array, parent_starts: Array, parents: Array,
-    starts: Array, candidates: Array, reach_px: float,
-) -> tuple[Array, Array]:  # fmt: skip
-    first, found = np.zeros(len(points) + 1, np.int64), [0][:0]
-    marks, seen = np.full(len(parent_starts), -1), np.full(len(targets), -1)
+    starts: Array, candidates: Array, reach_px: float, marks: Array, seen: Array, first: Array, found: Array,
+) -> None:  # fmt: skip
+    count = 0
     for c in range(len(points)):
         for at in range(starts[children[c, 1]], starts[children[c, 1] + 1]):
             marks[candidates[at]] = c
@@ -107,7 +118,5 @@ def _corner_candidates(
                 other = target_children[target, 0] + target_children[target, 1] - line
                 gap = (targets[target, 0] - points[c, 0]) ** 2 + (targets[target, 1] - points[c, 1]) ** 2
                 if marks[other] == c and seen[target] != c and gap < reach_px**2:
-                    seen[target] = c
-                    found.append(target)
-        first[c + 1] = len(found)
-    return first, np.array(found)
+                    seen[target], found[count], count = c, target, count + 1
+        first[c + 1] = count

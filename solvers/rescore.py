@@ -9,6 +9,7 @@ import numpy as np
 
 from sar2map.solvers.compute import Array, helper, kernel
 from sar2map.solvers.headings import Lines, local_energy, samples, spread_around, whiten
+from sar2map.solvers.lanes import LANES, load, store
 from sar2map.solvers.vote import Search
 
 REACH = 4  # cells; a pose from a grid twice as coarse is good to two, plus what it could not express
@@ -32,6 +33,7 @@ class Rescorer:
         self.field = whiten(spread_around(data, cell, 2 * REACH))
         self.energy = local_energy(self.field)
         self.energy += 0.1 * self.energy.mean(axis=(0, 1)) + 1e-9  # a blank sea is not certain to stay blank
+        self.values = np.append(self.field.values, np.zeros(LANES, np.float32))  # the last row is read as whole lanes
         self.samples = samples(model.segments, cell)
         self.scale_unit = max(search.scale, STRAIN_UNIT)
 
@@ -39,16 +41,24 @@ class Rescorer:
         values, origin, cell = self.field
         to_cells = np.array([[1, 0, -origin[0]], [0, 1, -origin[1]], [0, 0, cell]]) / cell
         back = to_cells @ np.linalg.inv(np.vstack([matrix, [0, 0, 1]]))
-        volumes, centres, variance = _volumes(values.reshape(2, values.shape[1], -1), self.energy, self.samples, back)
-        if not len(centres):
-            return Pose(matrix, 0.0, np.zeros(values.shape[3]))
-        volumes = volumes.reshape(len(centres), SIDE, SIDE, -1) / np.sqrt(variance / 2).astype(np.float32)
+        count = values.shape[3]
+        volumes = np.zeros((BLOCKS * BLOCKS, SIDE, math.ceil(SIDE * count / LANES) * LANES), np.float32)
+        centres, variance, kinds = np.zeros((BLOCKS * BLOCKS, 3)), np.full(count, 1e-9), np.zeros(count)
+        _correlate(self.values, self.energy, self.samples, back, volumes, centres, variance)
+        occupied = centres[:, 2] > 0
+        if not occupied.any():
+            return Pose(matrix, 0.0, kinds)
+        volumes = volumes[occupied, :, : SIDE * count].reshape(-1, SIDE, SIDE, count)
+        volumes, centres = (
+            volumes / np.sqrt(variance / 2, dtype=np.float32),
+            centres[occupied, :2] / centres[occupied, 2:],
+        )
         middle = centres.mean(axis=0)
         half = max(float(np.abs(centres - middle).max()), 1.0)
         strain = (back[:2, :2] @ back[:2, :2].T * cell**2 - np.eye(2)) / 2
-        step, kinds, score = _climb(
-            volumes, (centres - middle) / half, strain, 1 / half, self.scale_unit, self.is_rigid
-        )
+        step, mix, where = np.zeros((2, 3)), np.full(count, count**-0.5), (centres - middle) / half
+        mixed, stiffness = np.empty((len(where), SIDE, SIDE, 1), np.float32), (strain, 1 / half, self.scale_unit)
+        score = _climb(volumes, where, stiffness, self.is_rigid, mixed, mix, step, kinds)
         nudge = np.eye(3)
         nudge[:2, :2] += step[:, :2] / half
         nudge[:2, 2] = step[:, 2] - step[:, :2] @ middle / half
@@ -56,12 +66,12 @@ class Rescorer:
 
 
 @kernel
-def _volumes(values: Array, energy: Array, points: Array, back: Array) -> tuple[Array, Array, Array]:
-    """Each occupied block's correlation at every nearby shift, the blocks' centres, and each kind's chance variance."""
+def _correlate(
+    values: Array, energy: Array, points: Array, back: Array, volumes: Array, centres: Array, variance: Array
+) -> None:
+    """Each block's correlation at every nearby shift, its weighted centre, and each kind's chance variance."""
     rows, columns, kinds = energy.shape
-    block = max(rows, columns) // BLOCKS + 1
-    volumes = np.zeros((BLOCKS * BLOCKS, SIDE, SIDE * kinds), np.float32)
-    centres, variance = np.zeros((BLOCKS * BLOCKS, 3)), np.full(kinds, 1e-9)
+    per_cell, width = 1 / (max(rows, columns) // BLOCKS + 1), volumes.shape[2]
     mirrored = back[0, 0] * back[1, 1] < back[0, 1] * back[1, 0]
     flip = -1 if mirrored else 1
     turn = 2 * math.atan2(back[1, 0] - flip * back[0, 1], back[0, 0] + flip * back[1, 1])
@@ -73,18 +83,16 @@ def _volumes(values: Array, energy: Array, points: Array, back: Array) -> tuple[
             continue
         cosine = np.float32(c * points[k, 2] - s * flip * points[k, 3])
         sine = np.float32(s * points[k, 2] + c * flip * points[k, 3])
-        at, weight = int(y) // block * BLOCKS + int(x) // block, cosine * cosine + sine * sine
+        at, weight = int(y * per_cell) * BLOCKS + int(x * per_cell), cosine * cosine + sine * sine
         centres[at, 0], centres[at, 1] = centres[at, 0] + weight * x, centres[at, 1] + weight * y
         centres[at, 2] += weight
         for kind in range(kinds):
             variance[kind] += weight * energy[int(y), int(x), kind]
-        left = np.uint64((int(x) - REACH) * kinds)
         for j in range(SIDE):
-            row = np.uint64(int(y) - REACH + j)
-            for i in range(np.uint64(SIDE * kinds)):
-                volumes[at, j, i] += cosine * values[0, row, left + i] + sine * values[1, row, left + i]
-    occupied = np.flatnonzero(centres[:, 2] > 0)
-    return volumes[occupied], centres[occupied, :2] / centres[occupied, 2:], variance
+            first, target = ((int(y) - REACH + j) * columns + int(x) - REACH) * kinds, (at * SIDE + j) * width
+            for i in range(0, width, LANES):
+                found = cosine * load(values, first + i) + sine * load(values, energy.size + first + i)
+                store(volumes, target + i, load(volumes, target + i) + found)
 
 
 @helper
@@ -103,8 +111,9 @@ def _total(volumes: Array, kind: int, where: Array, step: Array) -> float:
 
 
 @helper
-def _penalty(strain: Array, step: Array, unit: float, scale_unit: float) -> float:
+def _penalty(step: Array, stiffness: tuple[Array, float, float]) -> float:
     """What a pose pays for its change of scale and of shape, which would otherwise let it chase clutter."""
+    strain, unit, scale_unit = stiffness
     xx, yy = strain[0, 0] + step[0, 0] * unit, strain[1, 1] + step[1, 1] * unit
     xy = strain[0, 1] + (step[0, 1] + step[1, 0]) * unit / 2
     return STIFFNESS * (((xx + yy) / scale_unit) ** 2 + ((xx - yy) ** 2 + 4 * xy * xy) / STRAIN_UNIT**2) / 2
@@ -112,33 +121,45 @@ def _penalty(strain: Array, step: Array, unit: float, scale_unit: float) -> floa
 
 @kernel
 def _climb(
-    volumes: Array, where: Array, strain: Array, unit: float, scale_unit: float, is_rigid: bool
-) -> tuple[Array, Array, float]:
-    """The affine step that scores best, each kind's score there, and their joint score less the penalty."""
-    kinds = volumes.shape[3]
-    step, scores, mix = np.zeros((2, 3)), np.zeros(kinds), np.ones(kinds) / math.sqrt(kinds)
-    mixed = np.zeros((len(where), SIDE, SIDE, 1), np.float32)
+    volumes: Array, where: Array, stiffness: tuple[Array, float, float], is_rigid: bool, mixed: Array, mix: Array,
+    step: Array, scores: Array,
+) -> float:  # fmt: skip
+    """Find the affine `step` that scores best, and each kind's score there. Returns their joint score, less the penalty."""
+    joint = 0.0
     for stride, extent in ((1.0, 2), (1.0, 1), (0.5, 1), (0.25, 1)):
         for b in range(len(where)):
             for j in range(SIDE):
                 for i in range(SIDE):
-                    mixed[b, j, i, 0] = 0
-                    for kind in range(kinds):
-                        mixed[b, j, i, 0] += mix[kind] * volumes[b, j, i, kind]
-        best, width = _total(mixed, 0, where, step) - _penalty(strain, step, unit, scale_unit), 2 * extent + 1
-        for axis in (0, 1, 0):
-            trial, start = step.copy(), step[axis].copy()
-            for code in range(width**3):
-                for term in range(3):
-                    trial[axis, term] = start[term] + stride * (code // width**term % width - extent)
-                if is_rigid and (trial[axis, 0] or trial[axis, 1]):
-                    continue
-                total = _total(mixed, 0, where, trial) - _penalty(strain, trial, unit, scale_unit)
-                if total > best:
-                    best = total
-                    step[axis] = trial[axis]
-        for kind in range(kinds):
+                    total = 0.0
+                    for kind in range(len(mix)):
+                        total += mix[kind] * volumes[b, j, i, kind]
+                    mixed[b, j, i, 0] = total
+        for turn in range(3):
+            _try_steps(mixed, where, stiffness, step, step[turn % 2], stride, 0 if is_rigid else extent, extent)
+        joint = size = 0.0
+        for kind in range(len(mix)):
             scores[kind] = _total(volumes, kind, where, step)
             mix[kind] = max(scores[kind], 0.1)
-        mix /= math.sqrt((mix * mix).sum())
-    return step, scores, (mix * scores).sum() - _penalty(strain, step, unit, scale_unit)
+            joint, size = joint + mix[kind] * scores[kind], size + mix[kind] * mix[kind]
+        joint /= math.sqrt(size)
+        for kind in range(len(mix)):
+            mix[kind] /= math.sqrt(size)
+    return joint - _penalty(step, stiffness)
+
+
+@helper
+def _try_steps(
+    mixed: Array, where: Array, stiffness: tuple[Array, float, float], step: Array, row: Array, stride: float,
+    slopes: int, shifts: int,
+) -> None:  # fmt: skip
+    """Move one `row` of the step to the best of its neighbours, so many strides away in its slopes and its shift."""
+    start = chosen = row[0], row[1], row[2]
+    best = -np.inf
+    for k in range(-shifts, shifts + 1):
+        for j in range(-slopes, slopes + 1):
+            for i in range(-slopes, slopes + 1):
+                row[0], row[1], row[2] = start[0] + stride * i, start[1] + stride * j, start[2] + stride * k
+                total = _total(mixed, 0, where, step) - _penalty(step, stiffness) + 1e-9 * (i == j == k == 0)
+                if total > best:
+                    best, chosen = total, (row[0], row[1], row[2])
+    row[0], row[1], row[2] = chosen

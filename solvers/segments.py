@@ -36,12 +36,12 @@ def subdivide(segments: Array, longest: float) -> tuple[Array, Array]:
            [2., 4.]])
     """
     counts = np.maximum(np.ceil(lengths(segments) / longest), 1).astype(np.int64)
-    return _subdivide(np.ascontiguousarray(segments, float), counts), np.repeat(np.arange(len(segments)), counts)
+    _subdivide(np.ascontiguousarray(segments, float), counts, pieces := np.empty((counts.sum(), 2, 2)))
+    return pieces, np.repeat(np.arange(len(segments)), counts)
 
 
 @kernel
-def _subdivide(segments: Array, counts: Array) -> Array:
-    pieces = np.empty((counts.sum(), 2, 2))
+def _subdivide(segments: Array, counts: Array, pieces: Array) -> None:
     at = 0
     for i in range(len(segments)):
         for piece in range(counts[i]):
@@ -50,7 +50,6 @@ def _subdivide(segments: Array, counts: Array) -> Array:
                 pieces[at, 0, axis] = segments[i, 0, axis] + piece * step
                 pieces[at, 1, axis] = segments[i, 0, axis] + (piece + 1) * step
             at += 1
-    return pieces
 
 
 def near_pairs(
@@ -72,26 +71,31 @@ def near_pairs(
     x, y = np.minimum((midpoints(pieces) / cell).astype(np.int64), [columns - 1, rows - 1]).T
     starts, members = Lists.from_pairs(y * columns + x, parents, rows * columns)
     least_cosines = np.cos(np.broadcast_to(angles[1], len(first))) - 1e-9
-    return _near_pairs(
-        first, second, directions(first), directions(second)[members], starts, members, columns, cell, float(radius),
-        least_cosines, math.cos(angles[0]) + 1e-9,
-    )  # fmt: skip
+    along, grid = (directions(first), directions(second)[members]), (starts, members, columns, cell)
+    seen, aligned = np.full(len(second), -1), np.empty(len(members) + 1, np.int64)
+    parts, done = [], 0
+    while done < len(first):
+        found = np.empty((len(members) + 8 * len(first), 2), np.int64)
+        done, count = _near_pairs(
+            first, done, second, *along, *grid, float(radius), least_cosines, math.cos(angles[0]) + 1e-9, seen, aligned, found
+        )  # fmt: skip
+        parts.append(found[:count])
+    return np.concatenate(parts)
 
 
 @kernel
 def _near_pairs(
-    first: Array, second: Array, along: Array, members_along: Array, starts: Array, members: Array, columns: int,
-    cell: float, radius: float, least_cosines: Array, most_cosine: float,
-) -> Array:  # fmt: skip
-    rows = (len(starts) - 1) // columns
+    first: Array, done: int, second: Array, along: Array, members_along: Array, starts: Array, members: Array,
+    columns: int, cell: float, radius: float, least_cosines: Array, most_cosine: float, seen: Array, aligned: Array,
+    found: Array,
+) -> tuple[int, int]:  # fmt: skip
+    """Go on until `found` is full. Returns how many of `first` are done, and how many pairs it holds."""
+    rows, count = (len(starts) - 1) // columns, 0
     margin = radius + cell / 2  # a piece is filed under its midpoint
-    seen, aligned = np.full(len(second), -1), np.empty(len(members) + 1, np.int64)
-    found, count = np.empty((4 * len(first), 2), np.int64), 0
-    for i in range(len(first)):
-        left = max(math.floor((min(first[i, 0, 0], first[i, 1, 0]) - margin) / cell), 0)
-        right = min(math.floor((max(first[i, 0, 0], first[i, 1, 0]) + margin) / cell) + 1, columns)
-        top = max(math.floor((min(first[i, 0, 1], first[i, 1, 1]) - margin) / cell), 0)
-        bottom = min(math.floor((max(first[i, 0, 1], first[i, 1, 1]) + margin) / cell) + 1, rows)
+    for i in range(done, len(first)):
+        ax, ay, bx, by = first[i, 0, 0], first[i, 0, 1], first[i, 1, 0], first[i, 1, 1]
+        left, right = max(int((min(ax, bx) - margin) / cell), 0), min(int((max(ax, bx) + margin) / cell + 1), columns)
+        top, bottom = max(int((min(ay, by) - margin) / cell), 0), min(int((max(ay, by) + margin) / cell + 1), rows)
         tried = 0
         for row in range(top, bottom if left < right else top):
             for at in range(starts[row * columns + left], starts[row * columns + right]):
@@ -99,27 +103,18 @@ def _near_pairs(
                 aligned[tried] = members[at]
                 tried += (cosine >= least_cosines[i]) & (cosine <= most_cosine)  # without a branch to mispredict
         if count + tried > len(found):
-            found = np.concatenate((found, np.empty((count + tried, 2), np.int64)))
-        count = _keep_near(first, i, second, aligned, tried, seen, radius, found, count)
-    return found[:count]
-
-
-@helper
-def _keep_near(
-    first: Array, i: int, second: Array, others: Array, tried: int, seen: Array, radius: float, found: Array, count: int
-) -> int:
-    ax, ay, bx, by = first[i, 0, 0], first[i, 0, 1], first[i, 1, 0], first[i, 1, 1]
-    for at in range(tried):
-        j = others[at]
-        cx, cy, dx, dy = second[j, 0, 0], second[j, 0, 1], second[j, 1, 0], second[j, 1, 1]
-        least = min(_squared_gap(ax, ay, bx, by, cx, cy), _squared_gap(ax, ay, bx, by, dx, dy))
-        least = min(least, _squared_gap(cx, cy, dx, dy, ax, ay), _squared_gap(cx, cy, dx, dy, bx, by))
-        one = ((bx - ax) * (cy - ay) - (by - ay) * (cx - ax)) * ((bx - ax) * (dy - ay) - (by - ay) * (dx - ax))
-        other = ((dx - cx) * (ay - cy) - (dy - cy) * (ax - cx)) * ((dx - cx) * (by - cy) - (dy - cy) * (bx - cx))
-        found[count, 0], found[count, 1] = i, j
-        count += (seen[j] != i) & ((least <= radius * radius) | ((one < 0) & (other < 0)))
-        seen[j] = i
-    return count
+            return i, count
+        for at in range(tried):
+            j = aligned[at]
+            cx, cy, dx, dy = second[j, 0, 0], second[j, 0, 1], second[j, 1, 0], second[j, 1, 1]
+            least = min(_squared_gap(ax, ay, bx, by, cx, cy), _squared_gap(ax, ay, bx, by, dx, dy))
+            least = min(least, min(_squared_gap(cx, cy, dx, dy, ax, ay), _squared_gap(cx, cy, dx, dy, bx, by)))
+            one = ((bx - ax) * (cy - ay) - (by - ay) * (cx - ax)) * ((bx - ax) * (dy - ay) - (by - ay) * (dx - ax))
+            other = ((dx - cx) * (ay - cy) - (dy - cy) * (ax - cx)) * ((dx - cx) * (by - cy) - (dy - cy) * (bx - cx))
+            found[count, 0], found[count, 1] = i, j
+            count += (seen[j] != i) & ((least <= radius * radius) | ((one < 0) & (other < 0)))
+            seen[j] = i
+    return len(first), count
 
 
 @helper

@@ -112,9 +112,10 @@ class _Grid:
         self.cells = ENERGY_STEP * fft.next_fast_len(math.ceil(side / cell / ENERGY_STEP) + 1, real=True)
         self.cell, self.centre, self.reach = cell, centre, min(search.shift / cell + 1.5, self.cells)
         self.origin = np.full(2, -self.cells * cell / 2)
-        self.symmetries = _symmetries(search)
+        self.symmetries = np.array(_symmetries(search))
         centred = model._replace(segments=model.segments - centre)
-        self.models = [self._spectra(whiten(self._field(centred, symmetry.T))) for symmetry in self.symmetries]
+        spectra = [self._spectra(whiten(self._field(centred, symmetry.T))) for symmetry in self.symmetries]
+        self.values, self.energy = (np.stack(each) for each in zip(*spectra, strict=True))
 
     def _field(self, lines: Lines, linear: Array) -> Headings:
         moved = lines._replace(segments=(lines.segments.reshape(-1, 2) @ linear.T).reshape(-1, 2, 2))
@@ -127,43 +128,41 @@ class _Grid:
     def peaks(self, data: Lines, linear: Array) -> Array:
         """Rows of (pose, score) for the best shifts of the centred data under `linear`, and under its symmetries."""
         values, energy = (spectrum.conj() for spectrum in self._spectra(whiten(self._field(data, linear))))
-        rows = []
-        for symmetry, (model_values, model_energy) in zip(self.symmetries, self.models, strict=True):
-            sums = fft.irfft2(_products(values, model_values[0]), overwrite_x=True)
-            chance = np.maximum(fft.irfft2(energy * model_energy, (self.cells // ENERGY_STEP,) * 2), 0)
-            chance += LEAST_ENERGY * chance.max(axis=(1, 2), keepdims=True) + 1e-12
-            for x, y, score in _peaks(sums, np.float32(2 / ENERGY_STEP**2) / chance, self.reach):
-                shift = self.centre + symmetry @ [x * self.cell, y * self.cell]
-                rows.append([*np.column_stack([symmetry @ linear, shift]).flat, score])
-        return np.array(rows).reshape(-1, 7)
+        chance = np.maximum(fft.irfft2(energy * self.energy, (self.cells // ENERGY_STEP,) * 2), 0)
+        chance += LEAST_ENERGY * chance.max(axis=(2, 3), keepdims=True) + 1e-12
+        precisions = (np.float32(2 / ENERGY_STEP**2) / chance).repeat(ENERGY_STEP, axis=3)
+        products, scores = np.empty(values[:, 0].shape, np.complex64), np.empty((self.cells, self.cells), np.float32)
+        best = np.zeros((len(self.symmetries), PEAKS_PER_TURN, 3))
+        for model, precision, peaks in zip(self.values, precisions, best, strict=True):
+            _multiply(values, model[0], products)
+            sums = fft.irfft(fft.ifft(products, axis=1, overwrite_x=True), overwrite_x=True)
+            _find_peaks(sums, precision, self.reach, scores, peaks)
+        rows = np.empty((*best.shape[:2], 7))
+        rows[..., [0, 1, 3, 4]], rows[..., 6] = (self.symmetries @ linear).reshape(-1, 1, 4), np.sqrt(best[..., 2])
+        rows[..., [2, 5]] = self.centre + self.cell * best[..., :2] @ self.symmetries.mT
+        return rows.reshape(-1, 7)
 
 
 @kernel
-def _products(data: Array, model: Array) -> Array:
+def _multiply(data: Array, model: Array, out: Array) -> None:
     kinds, _, rows, columns = data.shape
-    out = np.empty((kinds, rows, columns), np.complex64)
     for kind in range(kinds):
         for y in range(rows):
             for x in range(columns):
                 out[kind, y, x] = data[kind, 0, y, x] * model[0, y, x] + data[kind, 1, y, x] * model[1, y, x]
-    return out
 
 
 @kernel
-def _peaks(sums: Array, precision: Array, reach: float) -> Array:
-    """The highest local maxima (x, y, score), where the kinds that agree add up in quadrature."""
-    kinds, cells = sums.shape[:2]
-    scores, scale = np.zeros((cells, cells), np.float32), np.empty((kinds, cells), np.float32)
+def _find_peaks(sums: Array, precision: Array, reach: float, scores: Array, best: Array) -> None:
+    """The highest local maxima (x, y, squared score), where the kinds that agree add up in quadrature."""
+    cells, least = len(scores), 0
     for y in range(cells):
-        for kind in range(kinds):
-            if y % ENERGY_STEP == 0:
-                for x in range(cells):
-                    scale[kind, x] = precision[kind, y // ENERGY_STEP, x // ENERGY_STEP]
-            row, total, gain = sums[kind, y], scores[y], scale[kind]
+        for x in range(cells):
+            scores[y, x] = 0
+        for kind in range(len(sums)):
             for x in range(cells):
-                total[x] += max(row[x], np.float32(0)) ** 2 * gain[x]
-    best = np.zeros((PEAKS_PER_TURN, 3))
-    least = 0
+                agreeing = max(sums[kind, y, x], np.float32(0))
+                scores[y, x] += agreeing * agreeing * precision[kind, np.uint64(y // ENERGY_STEP), x]
     for y in range(cells):
         for x in range(cells):
             here = scores[y, x]
@@ -171,11 +170,10 @@ def _peaks(sums: Array, precision: Array, reach: float) -> Array:
                 continue
             dx, dy = x - cells if 2 * x > cells else x, y - cells if 2 * y > cells else y
             highest = dx * dx + dy * dy <= reach * reach
-            for j in range(-1, 2):
-                for i in range(-1, 2):
-                    highest = highest and scores[(y + j) % cells, (x + i) % cells] <= here
+            for j in range(y - 1, y + 2):
+                for i in range(x - 1, x + 2):
+                    highest = highest and scores[j if j < cells else 0, i if i < cells else 0] <= here
             if highest:
                 best[least, 0], best[least, 1], best[least, 2] = dx, dy, here
-                least = int(np.argmin(best[:, 2]))
-    best[:, 2] = np.sqrt(best[:, 2])
-    return best
+                for k in range(len(best)):
+                    least = k if best[k, 2] < best[least, 2] else least

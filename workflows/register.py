@@ -150,11 +150,9 @@ def _find_place(scene: Scene, maps: Maps, scope: Scope, options: Options, watch:
 def _search(view: View, maps: Maps, options: Options, watch: Stopwatch, scope: Scope) -> Place:
     """Widen the search until one placement is beyond doubt."""
     contest = Contest(view)
-    for search in scope.searches:
-        if not is_worth_trying(search, contest):
-            continue
-        with watch("pose"):
-            candidates = locate(view, maps, scope, search)
+    searches = (search for search in scope.searches if is_worth_trying(search, contest))
+    proposals = ((search, found) for search in searches for found in locate(view, maps, scope, search))
+    for search, candidates in watch.each("pose", proposals):  # noqa: B007
         with watch("solve"):  # match, fit, and examine part by part
             contest = contend(contest, candidates, maps, scope.georeferencing is not None, options.solver)
         if is_beyond_doubt(contest):

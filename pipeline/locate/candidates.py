@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -34,6 +34,7 @@ DENSEST_PX = 2.5  # lines that lie closer than this on average cannot be told ap
 TILE_SPANS = 10  # of the view's diagonal, in a tile of a wide map: small enough for the processor's cache
 USUAL_SPANS = 3  # the usual limits of the evidence allow for a map this wide
 STANDS_OUT = 1.25  # the first search is worth following up only if its best pose scores this many times the next
+SIZE_STANDS_OUT = 2.0  # and a pixel size is tried at once if it scores this many times what the others do
 WARP_MARGIN_PX = 64  # the map is kept this far around a posed view
 
 
@@ -72,8 +73,8 @@ def read_lines(
     return lines if kept.all() else take_lines(lines, kept)
 
 
-def locate(view: View, maps: Maps, scope: Scope, search: Search) -> list[Candidate]:
-    """The likeliest places of a first view, best first."""
+def locate(view: View, maps: Maps, scope: Scope, search: Search) -> Iterator[list[Candidate]]:
+    """The likeliest places of a first view, best first. A long search gives them early too, when one stands out."""
     if georeferencing := scope.georeferencing:
         if 2 * search.shift > WIDEST_SEARCH * side(view.box):
             search = replace(search, shift=WIDEST_SEARCH * side(view.box) / 2)
@@ -81,12 +82,20 @@ def locate(view: View, maps: Maps, scope: Scope, search: Search) -> list[Candida
         map_lines = read_lines(maps, georeferencing, moved_box(view.box, Transform(), margin_px), view)
         found = locate_near(view, map_lines, georeferencing, Transform(), search, np.divide(scope.size, 2))
         is_unclear = len(found) > 1 and found[0].score < STANDS_OUT * found[1].score
-        return [] if is_unclear and search is scope.searches[0] else found  # a later search comes back to them
+        yield [] if is_unclear and search is scope.searches[0] else found  # a later search comes back to them
+        return
     spacings = scope.spacings_m(maps, view.box)
     if len(spacings) > 1:
         log.warning("With no --pixel-size, all sizes from %.3g to %.3g m are searched", spacings[-1][0], spacings[0][0])
-    found = [each for spacing_m in spacings for each in _locate_anywhere(view, maps, spacing_m, search)]
-    return sorted(found, key=lambda candidate: -candidate.score)
+    found, tops, given = [], [], 0.0
+    for k in sorted(range(len(spacings)), key=lambda k: abs(k - len(spacings) // 2)):  # from the middle outward
+        new = _locate_anywhere(view, maps, spacings[k], search)
+        found = sorted(found + new, key=lambda candidate: -candidate.score)
+        tops.append(max((each.score for each in new), default=0.0))
+        *others, best = sorted(tops)
+        if len(tops) == len(spacings) or (others and best > max(given, SIZE_STANDS_OUT * float(np.median(others)))):
+            given = best
+            yield found
 
 
 def locate_window(

@@ -128,7 +128,7 @@ class Estimator:
         """The lean is known, so the usual searches find the pose."""
         found, scope = list[Finding](), replace(self.scope, georeferencing=georeferencing)
         for search in scope.searches if self.maps.layers else ():
-            found += map(fit, locate(self.view, DrapedMaps(self.maps), scope, search)[:1])
+            found += map(fit, next(locate(self.view, DrapedMaps(self.maps), scope, search))[:1])
             if found and found[-1].is_conclusive:
                 break
         return max(found, key=lambda each: each.evidence, default=None)

@@ -16,6 +16,7 @@ from scipy import ndimage
 
 from sar2map.pipeline.extract import View
 from sar2map.pipeline.nodes import mesh
+from sar2map.pipeline.response import responses
 from sar2map.solvers.compute import Array, kernel
 from sar2map.solvers.segments import lengths, midpoints
 
@@ -73,7 +74,7 @@ class Ballot:
         cell_px, reach_px = sweep
         reach, margin = math.ceil(reach_px / cell_px), math.ceil(spread_px / cell_px)
         rows, columns = (count // cell_px for count in view.valid.shape)
-        fine = view.response[..., : rows * cell_px, : columns * cell_px]
+        fine = responses(view.channels)[..., : rows * cell_px, : columns * cell_px]
         pooled = fine.reshape(*fine.shape[:2], rows, cell_px, columns, cell_px).sum(axis=3).sum(axis=4)
         pooled -= ndimage.uniform_filter(pooled, (1, 1, SURROUND, SURROUND))
         energy = ndimage.uniform_filter((pooled**2).sum(axis=1, keepdims=True), (1, 1, 3 * SURROUND, 3 * SURROUND))

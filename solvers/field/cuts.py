@@ -26,7 +26,8 @@ class Cuts(NamedTuple):
             (points.min(axis=0) + points.max(axis=0)) / 2,
         )
         half = int(np.linalg.norm(points - centre, axis=1).max() / STEP_PX) + 2
-        totals = _sums((points - centre) / STEP_PX, gains, normals, half)[:, ::-1].cumsum(axis=1)[:, ::-1]
+        _add_by_step((points - centre) / STEP_PX, gains, normals, half, sums := np.zeros((directions, 2 * half)))
+        totals = sums[:, ::-1].cumsum(axis=1)[:, ::-1]
         return cls(normals, (normals @ centre)[:, None] + STEP_PX * np.arange(-half, half), totals)
 
     @classmethod
@@ -72,9 +73,7 @@ def best_step(points: Array, values: Array, directions: int) -> tuple[Array, flo
 
 
 @kernel
-def _sums(points: Array, gains: Array, normals: Array, half: int) -> Array:
-    sums = np.zeros((len(normals), 2 * half))
+def _add_by_step(points: Array, gains: Array, normals: Array, half: int, sums: Array) -> None:
     for i in range(len(normals)):
         for n in range(len(points)):
             sums[i, np.uint32(points[n, 0] * normals[i, 0] + points[n, 1] * normals[i, 1] + half)] += gains[n]
-    return sums

@@ -45,7 +45,7 @@ class Posterior:
             return cls(trend, terms, terms.log_evidence)
         prior, log_determinant = relief.precision()
         matrix = prior.copy()
-        coupling = band.accumulate(*_stencils(relief, sites.points, sites.normals), sites.precisions, weighted, matrix)
+        coupling = _stencils(relief, sites.points, sites.normals).accumulate(sites.precisions, weighted, matrix)
         factor = band.factorise(matrix)
         solved = band.solve(factor, coupling)
         explained = coupling.T @ solved
@@ -60,7 +60,7 @@ class Posterior:
         means = variances = np.zeros(len(points))
         if self.relief:
             assert self.solved is not None and self.inverse is not None
-            values, variances = band.read(*_stencils(self.relief, points, directions), self.solved, self.inverse)
+            values, variances = _stencils(self.relief, points, directions).read(self.solved, self.inverse)
             design, means = design - values[:, :-1], values[:, -1]
         spread = np.einsum("nk,nk->n", design @ self.terms.covariance, design)
         return means + design @ self.terms.mean, variances + spread
@@ -97,4 +97,4 @@ class Posterior:
 
 
 def _stencils(relief: Relief, points: Array, directions: Array) -> band.Stencils:
-    return band.Stencils.of(relief.places(points), directions @ relief.axes.T, relief.shape)
+    return band.Stencils(np.ascontiguousarray(relief.places(points)), directions @ relief.axes.T, *relief.shape[:2])

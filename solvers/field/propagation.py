@@ -145,26 +145,28 @@ class _Tilt(NamedTuple):
 
 
 def _tilted(clues: Clues, means: Array, variances: Array, extra: Array, noise: Noise) -> _Tilt:
-    logs, slopes, precisions, shown, scatter = _tilt(
-        clues.ratios, clues.weights, means - clues.centres, variances, extra + noise.scatter_px**2, noise.shown
-    )
+    logs, slopes, precisions = np.empty((3, len(means)))
+    shown, scatter = _tilt(
+        clues.ratios, clues.weights, means - clues.centres, variances, extra + noise.scatter_px**2, noise.shown,
+        logs, slopes, precisions,
+    )  # fmt: skip
     better = Noise(
-        float(np.clip(noise.shown + shown, *SHOWN_RANGE)),
-        math.sqrt(np.clip(noise.scatter_px**2 + scatter, *np.square(SCATTER_RANGE_PX))),
+        min(max(noise.shown + shown, SHOWN_RANGE[0]), SHOWN_RANGE[1]),
+        min(math.sqrt(max(noise.scatter_px**2 + scatter, SCATTER_RANGE_PX[0] ** 2)), SCATTER_RANGE_PX[1]),
     )
     return _Tilt(logs, slopes, precisions, slopes + precisions * (means + variances * slopes), better)
 
 
 @kernel
 def _tilt(
-    ratios: Array, weights: Array, means: Array, variances: Array, scatters: Array, shown: float
-) -> tuple[Array, Array, Array, float, float]:
+    ratios: Array, weights: Array, means: Array, variances: Array, scatters: Array, shown: float,
+    logs: Array, slopes: Array, precisions: Array,
+) -> tuple[float, float]:  # fmt: skip
     """The log of each clue's mean likelihood under its cavity, its slope, and the precision that matches its curvature.
 
-    A clue may not widen the posterior, which keeps that proper. Also returns a step of Fisher scoring for `shown`,
+    A clue may not widen the posterior, which keeps that proper. Returns a step of Fisher scoring for `shown`,
     and one for the scatter's variance.
     """
-    logs, slopes, precisions = np.empty(len(means)), np.empty(len(means)), np.empty(len(means))
     shown_slope = scatter_slope = 0.0
     shown_information = scatter_information = 4.0
     for n in range(len(means)):
@@ -186,4 +188,4 @@ def _tilt(
         shown_information += weights[n] * (value / total) ** 2
         scatter_slope += weights[n] * shown * curve / (2 * total)
         scatter_information += weights[n] * (shown * curve / (2 * total)) ** 2
-    return logs, slopes, precisions, shown_slope / shown_information, scatter_slope / scatter_information
+    return shown_slope / shown_information, scatter_slope / scatter_information

@@ -15,6 +15,7 @@ import numpy as np
 from scipy import sparse
 
 from sar2map.solvers.compute import Array
+from sar2map.solvers.field.band import band_width
 from sar2map.solvers.field.spline import Warp
 
 
@@ -139,7 +140,7 @@ def _variance(tier: Tier) -> float:
 @lru_cache(8)
 def _precision(rows: int, columns: int, count: int, tier: Tier) -> tuple[Array, float]:
     lower = sparse.tril(_operator(rows, columns, tier), format="coo")
-    band = np.zeros((rows * columns, count, (3 * columns + 4) * count))
+    band = np.zeros((rows * columns, count, band_width(columns, count)))
     band[lower.col, :, (lower.row - lower.col) * count] = lower.data[:, None]
     eigenvalues = _spectrum(np.arange(rows) * np.pi / rows, np.arange(columns) * np.pi / columns, tier)
     return band.reshape(rows * columns * count, -1), count * float(np.log(_variance(tier) * eigenvalues).sum())

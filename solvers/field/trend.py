@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sar2map.solvers.compute import Array
+from sar2map.solvers.compute import Array, kernel
 
 # Deviations, each with its prior probability.
 SHIFTS_PX = {4.0: 0.5, 20.0: 0.3, 100.0: 0.15, 500.0: 0.05}
@@ -84,15 +84,16 @@ class Trend:
         """Given the log likelihood `pull @ terms - terms @ information @ terms / 2`."""
         deviations, log_priors = self._mixture
         outer = deviations[:, :, None] * deviations[:, None]
-        systems = information * outer + np.eye(len(pull))
-        covariances = np.linalg.inv(systems) * outer
+        covariances, log_determinants = information * outer + np.eye(len(pull)), np.zeros(len(outer))
+        _invert(covariances, log_determinants)
+        covariances *= outer
         means = covariances @ pull
-        logs = log_priors + (means @ pull - np.linalg.slogdet(systems)[1]) / 2
+        logs = log_priors + (means @ pull - log_determinants) / 2
         total = float(np.logaddexp.reduce(logs))
         weights = np.exp(logs - total)
         mean = weights @ means
         covariance = covariances.T @ weights + ((means - mean).T * weights) @ (means - mean)
-        families = np.count_nonzero(deviations, axis=1)
+        families = (deviations > 0).sum(axis=1)
         shares = np.bincount(families, weights)
         kept = weights * (np.maximum(shares - SLIGHT * shares.max(), 0) / np.maximum(shares, 1e-300))[families]
         return Terms(kept @ means / kept.sum(), mean, covariance, total)
@@ -114,3 +115,21 @@ class Trend:
             linear = (self.half_px * size for size in (scale, slope, scale * shear, scale * shear))
             priors[shift, shift, *linear, *rest] += shifts[shift] * slopes[slope] * shears[shear]
         return np.array(list(priors)), np.log(list(priors.values())) - math.log(sum(priors.values()))
+
+
+@kernel
+def _invert(matrices: Array, log_determinants: Array) -> None:
+    """In place, for positive definite matrices so small that LAPACK would spend its time on being called."""
+    size = matrices.shape[1]
+    for n in range(len(matrices)):
+        matrix = matrices[n]
+        for k in range(size):
+            pivot, matrix[k, k] = matrix[k, k], 1
+            log_determinants[n] += math.log(abs(pivot))
+            for j in range(size):
+                matrix[k, j] /= pivot
+            for i in range(size):
+                if i != k:
+                    factor, matrix[i, k] = matrix[i, k], 0
+                    for j in range(size):
+                        matrix[i, j] -= factor * matrix[k, j]

@@ -25,20 +25,24 @@ def pass_beliefs(points: Array, graph: Lists, likelihoods: Array, deviations: Ar
     back = order[np.searchsorted(keys, graph.items * count + owners, sorter=order)]
     down, right = np.argsort(points[:, 1]), np.argsort(points[:, 0])
     visits = np.concatenate([down, down[::-1], right, right[::-1]])  # each sweep carries a belief across the graph
-    beliefs = _propagate(graph.starts, back, likelihoods.astype(np.float32), deviations, visits)
-    return beliefs / beliefs.sum(axis=(1, 2), keepdims=True)
+    _, rows, columns = likelihoods.shape
+    flat, width = likelihoods.reshape(count, -1).astype(np.float32), columns + WIDEST
+    margin = WIDEST * (width + 1) if rows > 1 else WIDEST
+    roots, beliefs = np.ones((len(back), rows * columns), np.float32), np.empty_like(flat)
+    spare = np.zeros((3, rows * width + 2 * margin), np.float32)  # rows end to end, with a gap that no blur crosses
+    _propagate(graph.starts, back, flat, columns, deviations, visits, margin, spare, roots, beliefs)
+    return (beliefs / beliefs.sum(axis=1, keepdims=True)).reshape(likelihoods.shape)
 
 
 @kernel
-def _propagate(starts: Array, back: Array, likelihoods: Array, deviations: Array, visits: Array) -> Array:
+def _propagate(
+    starts: Array, back: Array, flat: Array, columns: int, deviations: Array, visits: Array, margin: int, spare: Array,
+    roots: Array, beliefs: Array,
+) -> None:  # fmt: skip
     """Every edge lies on two triangles, so each message counts half: its square root is stored and multiplied."""
-    count, rows, columns = likelihoods.shape
-    size, flat = rows * columns, likelihoods.reshape(count, -1)
-    roots, beliefs = np.ones((len(back), size), np.float32), np.empty((count, size), np.float32)
-    width = columns + WIDEST  # rows are laid end to end, with a gap that no blur crosses
-    margin = WIDEST * (width + 1) if rows > 1 else WIDEST
-    one, other = np.zeros(rows * width + 2 * margin, np.float32), np.zeros(rows * width + 2 * margin, np.float32)
-    sent = np.empty(rows * width, np.float32)
+    count, size = flat.shape
+    rows, width = size // columns, columns + WIDEST
+    one, other, sent = spare[0], spare[1], spare[2, : rows * width]
     for visit in range(len(visits) + count):
         node = visits[visit] if visit < len(visits) else visit - len(visits)
         belief = beliefs[node]
@@ -62,7 +66,6 @@ def _propagate(starts: Array, back: Array, likelihoods: Array, deviations: Array
                 root, blurred = roots[back[edge], row * columns :], sent[row * width :]
                 for d in range(columns):
                     root[d] = np.sqrt(gain * blurred[d] + np.float32(BREAK))
-    return beliefs.reshape(count, rows, columns)
 
 
 @helper

@@ -99,9 +99,10 @@ def _terms(
     p_error: float,
 ) -> Array:  # fmt: skip
     """Each mapping's term P(Gamma | S) P(S | f^(l-1)) of equation 5, with equation 6 for the first factor."""
-    terms = weights.copy()
+    terms = np.empty(len(weights))
     for j in range(len(starts) - 1):
         for m in range(first[j], first[j + 1]):
+            terms[m] = weights[m]
             for k in range(starts[j + 1] - starts[j]):
                 terms[m] *= label_probability(labels[members[starts[j] + k]], mapped[offsets[m] + k], p_error)
     return terms
@@ -116,7 +117,8 @@ def _sweep(
     for node in range(len(labels)):
         if starts[node] == starts[node + 1] and labels[node] == NULL:
             continue
-        backing[starts[node] : starts[node + 1]] = 0
+        for at in range(starts[node], starts[node + 1]):
+            backing[at] = 0
         old, silent, spoken = labels[node], 0.0, 0.0
         for place in places[place_starts[node] : place_starts[node + 1]]:
             j = owners[place]

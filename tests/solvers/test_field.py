@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 from sar2map.pipeline.fit.hypothesis import transform_of
 from sar2map.pipeline.transform import Transform
-from sar2map.solvers.field import band
 from sar2map.solvers.field.cuts import Cuts
 from sar2map.solvers.field.posterior import Posterior, Sites
 from sar2map.solvers.field.propagation import Clues, Noise, propagate
@@ -73,9 +72,9 @@ def test_the_sparse_posterior_is_the_dense_one(seed, tier, count, is_wide):
     box = tier.spacing_px * np.array([0, 0, *([6, 3] if is_wide else [3, 6])], float)
     relief, trend = Relief.over(box, tier, rng.normal(0, 3, (count, 2))), Trend(box, "shift", is_placed=False)
     sites = sites_for(lambda p: p + np.sin(p / 50), seed, 60, box)
-    stencils = band.Stencils.of(relief.places(sites.points), sites.normals @ relief.axes.T, relief.shape)
-    reads = np.zeros((60, np.prod(relief.shape)))
-    np.put_along_axis(reads, stencils.first[:, None] + stencils.steps, stencils.weights, axis=1)
+    reads = np.column_stack(
+        [(relief.warp(one)(sites.points) * sites.normals).sum(axis=1) for one in np.eye(np.prod(relief.shape))]
+    )
     prior = reads @ np.linalg.inv(dense(relief.precision()[0])) @ reads.T + 500**2 * sites.normals @ sites.normals.T
     gain = np.linalg.solve(np.eye(60) + prior * sites.precisions, prior)
     evidence = (sites.pulls @ gain @ sites.pulls - np.linalg.slogdet(np.eye(60) + prior * sites.precisions)[1]) / 2

@@ -23,7 +23,7 @@ from sar2map.pipeline.read.georeferencing import Georeferencing
 from sar2map.pipeline.read.linework import clip
 from sar2map.pipeline.read.scene import Scene
 from sar2map.pipeline.registration import Registration
-from sar2map.pipeline.response import SCALES_PX, respond
+from sar2map.pipeline.response import SCALES_PX, respond, responses
 from sar2map.pipeline.stack.borders import ACROSS_PX, Stations, join
 from sar2map.pipeline.stack.changes import judge
 from sar2map.pipeline.stack.profiles import OFFSETS_PX, Evidence, read_profiles
@@ -108,7 +108,7 @@ def _unmapped(results: Sequence[Result], plane: Georeferencing, box: Box, mapped
     """
 
     def response(scene: Scene, registration: Registration, to_pixels: Mapping) -> Array:
-        return respond(read_through(scene, to_pixels, box, 1), SCALES_PX[0])[0]
+        return responses(respond(read_through(scene, to_pixels, box, 1), SCALES_PX[0]))
 
     chosen = results[:: len(results) // MOST_TRACED + 1]
     total = sum(_of_each(chosen, plane, response), np.zeros(1, np.float32)) / np.float32(len(chosen) ** 0.5)

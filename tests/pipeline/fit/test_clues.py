@@ -10,7 +10,7 @@ from sar2map.pipeline.breaks import find_breaks
 from sar2map.pipeline.extract import View
 from sar2map.pipeline.fit.clues import _levelled
 from sar2map.pipeline.fit.profiles import PROFILE_PX, _gather_roads, profiles_across
-from sar2map.pipeline.response import respond
+from sar2map.pipeline.response import LEVEL, respond
 
 seeded = settings(derandomize=True, deadline=None, max_examples=10)
 ACROSS = np.arange(-PROFILE_PX, PROFILE_PX + 1)
@@ -26,7 +26,7 @@ def test_a_roads_flanks_move_on_to_its_ridge_and_a_plain_edge_stays():
     profiles[0, 0] += 3 * np.exp(-((ACROSS + 1.5) ** 2))
     profiles[0, 1] = 4 * np.exp(-(ACROSS**2))
     before = profiles.copy()
-    _gather_roads(profiles)
+    _gather_roads(profiles, profiles[0].copy())
     assert profiles[0, 0, PROFILE_PX] > 2 * before[0, 0, PROFILE_PX]
     assert profiles[0, 0, PROFILE_PX + 2] < 0.6 * before[0, 0, PROFILE_PX + 2]
     np.testing.assert_array_equal(profiles[1], before[1])
@@ -35,14 +35,14 @@ def test_a_roads_flanks_move_on_to_its_ridge_and_a_plain_edge_stays():
 def test_averaging_along_a_piece_shows_a_faint_edge_better_than_the_filters_alone():
     image = np.random.default_rng(0).normal(size=(4000, 40)).astype(np.float32)
     image[:, 20:] += 0.7
-    response, valid, smoothed = respond(image, 1.1)
+    channels = respond(image, 1.1)
     pieces = np.array([[[20.0, top], [20.0, top + 16]] for top in range(16, 3960, 16)])
 
-    def clarity(smoothed):
-        edges = profiles_across(View((0, 0, 40, 4000), 1, response, valid, image, smoothed, None), pieces)[0][:, 0]
+    def clarity(channels):
+        edges = profiles_across(View((0, 0, 40, 4000), 1, image, channels, None), pieces)[0][:, 0]
         return edges[:, PROFILE_PX].mean() / edges[:, np.abs(ACROSS) > 3].std()
 
-    assert clarity(smoothed) > 1.1 * clarity(0 * smoothed)
+    assert clarity(channels) > 1.1 * clarity(channels * (np.arange(8) != LEVEL))
 
 
 def test_a_dull_piece_counts_nearly_as_much_as_a_bright_one_and_a_blank_one_for_nothing():

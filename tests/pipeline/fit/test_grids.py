@@ -76,9 +76,9 @@ def test_the_true_place_is_found_though_the_vote_saw_only_its_echoes(paddies, mo
     locate = REGISTER.locate
 
     def echoes(*arguments):
-        found = locate(*arguments)[:1]
+        found = next(locate(*arguments))[:1]
         moves = [(3 * FIELD_PX, 0), (-3 * FIELD_PX, 3 * FIELD_PX)]
-        return [replace(each, transform=Transform().shifted(move)) for each in found for move in moves]
+        yield [replace(each, transform=Transform().shifted(move)) for each in found for move in moves]
 
     monkeypatch.setattr(REGISTER, "locate", echoes)
     monkeypatch.setattr(contest, "examine", lambda fit, *_: Examination(fit, Survey.of(fit.overlay, fit.best)))
