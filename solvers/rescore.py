@@ -124,7 +124,7 @@ def _climb(
     volumes: Array, where: Array, stiffness: tuple[Array, float, float], is_rigid: bool, mixed: Array, mix: Array,
     step: Array, scores: Array,
 ) -> float:  # fmt: skip
-    """Find the affine `step` that scores best, and each kind's score there. Returns their joint score, less the penalty."""
+    """Find the best affine `step`, and each kind's score there. Returns their joint score, less the penalty."""
     joint = 0.0
     for stride, extent in ((1.0, 2), (1.0, 1), (0.5, 1), (0.25, 1)):
         for b in range(len(where)):

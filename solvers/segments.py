@@ -70,15 +70,13 @@ def near_pairs(
     pieces, parents = subdivide(second, cell)
     x, y = np.minimum((midpoints(pieces) / cell).astype(np.int64), [columns - 1, rows - 1]).T
     starts, members = Lists.from_pairs(y * columns + x, parents, rows * columns)
-    least_cosines = np.cos(np.broadcast_to(angles[1], len(first))) - 1e-9
+    cosines = np.cos(np.broadcast_to(angles[1], len(first))) - 1e-9, math.cos(angles[0]) + 1e-9
     along, grid = (directions(first), directions(second)[members]), (starts, members, columns, cell)
     seen, aligned = np.full(len(second), -1), np.empty(len(members) + 1, np.int64)
     parts, done = [], 0
     while done < len(first):
         found = np.empty((len(members) + 8 * len(first), 2), np.int64)
-        done, count = _near_pairs(
-            first, done, second, *along, *grid, float(radius), least_cosines, math.cos(angles[0]) + 1e-9, seen, aligned, found
-        )  # fmt: skip
+        done, count = _near_pairs(first, done, second, *along, *grid, float(radius), *cosines, seen, aligned, found)
         parts.append(found[:count])
     return np.concatenate(parts)
 

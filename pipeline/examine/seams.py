@@ -70,6 +70,9 @@ def with_seams(fit: Fit, maps: Maps, solver: Solver) -> tuple[Fit, list[Cuts], l
                 fit = _without_needless_seam(pieced, solver)
                 followed += [suspect.cuts] * (fit is pieced)
                 break
+            if attempts_left and base is fit.best and (mended := _mended(fit, suspect, solver)):
+                fit = mended
+                break
             if base is fit.best or suspect.score > fit.score or _is_hidden(suspect, base, fit):
                 left_open.append(suspect)
         else:
@@ -137,6 +140,14 @@ def _pieced(fit: Fit, base: Hypothesis, suspect: Suspect, solver: Solver) -> Fit
     else:
         least = fit.score + max(SEAM_GAIN * fit.score, FOUND if pieced.best.posterior.relief else 0)
     return pieced if pieced.score > least else None
+
+
+def _mended(fit: Fit, suspect: Suspect, solver: Solver) -> Fit | None:
+    """A jump that is no seam may show where a relief took a wrong turn, as it can along a single line."""
+    if not fit.best.is_pliable or fit.transform.seams or np.linalg.norm(suspect.jump) > 6 * fit.best.relief_px:
+        return None
+    mended = align(suspect.overlay, replace(fit.transform, seams=(suspect.seam,)), fit.best.posterior.trend, solver)
+    return mended if mended and mended.betters(fit) else None
 
 
 def _without_needless_seam(pieced: Fit, solver: Solver) -> Fit:

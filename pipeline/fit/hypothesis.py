@@ -75,8 +75,12 @@ class Hypothesis:
     @property
     def is_pliable(self) -> bool:
         """Whether it has a relief that can bend from one line to the next."""
-        relief = self.posterior.relief
-        return bool(relief and np.linalg.norm(relief.axes[0]) > SLIGHT_RELIEF_PX)
+        return self.relief_px > SLIGHT_RELIEF_PX
+
+    @property
+    def relief_px(self) -> float:
+        """Its deviation."""
+        return float(np.linalg.norm(self.posterior.relief.axes[0])) if self.posterior.relief else 0.0
 
     @cached_property
     def on_straight_lines(self) -> float:

@@ -80,7 +80,8 @@ def open_stretch_px(examination: Examination) -> float:
     variances, axes = np.linalg.eigh((points.T * weights) @ points / weights.sum())
     reach_px = np.sqrt(np.average((points @ axes[:, 0]) ** 2, weights=survey.weights.ravel()))
     stretch = min(float(np.linalg.norm(fit.transform.matrix[:, :2] - np.eye(2), 2)), WIDEST_SCALE)
-    return float(reach_px * min(stretch, STRIP_BIAS_PX / np.sqrt(variances[0] + CELL_PX**2 / 12)))
+    bias_px = np.hypot(STRIP_BIAS_PX, fit.best.relief_px)  # a relief can make up for a wrong stretch across the strip
+    return float(reach_px * min(stretch, bias_px / np.sqrt(variances[0] + CELL_PX**2 / 12)))
 
 
 def _gaps_px(confirmed: Array) -> Array:
