@@ -118,9 +118,11 @@ class Result(Recorded):
         import geopandas
 
         from sar2map.pipeline.export.geopackage import tie_points
+        from sar2map.pipeline.export.ties import Ties
 
         crs = self.placed()[0].crs
-        xy, columns = tie_points(self.registration, [layer["layer"] for layer in self.sources.maps["layers"]])
+        names = [layer["layer"] for layer in self.sources.maps["layers"]]
+        xy, columns = tie_points(self.registration, Ties.of(self.registration), names)
         return geopandas.GeoDataFrame(columns, geometry=geopandas.points_from_xy(*xy.T), crs=crs)
 
     def plot(self) -> Any:

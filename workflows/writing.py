@@ -5,9 +5,10 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 from sar2map.pipeline.errors import InputError
@@ -21,6 +22,7 @@ from sar2map.pipeline.export.folder import (
     chosen_outputs,
     staged_folder,
 )
+from sar2map.pipeline.export.geopackage import write_geopackage
 from sar2map.pipeline.export.grid import GridChoice
 from sar2map.pipeline.export.outputs import possible_outputs, write_outputs
 from sar2map.pipeline.export.placement import Placement
@@ -28,6 +30,7 @@ from sar2map.pipeline.export.record import write_record
 from sar2map.pipeline.read.scene import open_scene
 from sar2map.pipeline.registration import Registration
 from sar2map.pipeline.transform import Transform
+from sar2map.solvers.compute import thread_count
 from sar2map.workflows.recorded import Recorded
 from sar2map.workflows.report.write import write_report
 
@@ -56,16 +59,24 @@ def write_result(
         maps = result.maps() if {"matches", "report"} & set(names) else None
         check_folder(folder, overwrite, [*result.input_files, like if isinstance(like, str | os.PathLike) else None])
         stage = stack.enter_context(staged_folder(folder, overwrite))
-        beside = stack.enter_context(ThreadPoolExecutor(1))  # a frame's heights take as long as a small raster
-        record = beside.submit(write_record, registration, result.sources, stage / RECORD)
         for name, text in companions.items():
             (stage / name).write_text(text, encoding="utf-8")
+        beside, abandoned = stack.enter_context(ThreadPoolExecutor(1)), Event()
+        stack.callback(abandoned.set)  # a failure or Ctrl-C need not wait for the rest
+        # These keep one core busy for as long as a frame's rasters take on the others.
+        jobs = [beside.submit(write_record, registration, result.sources, stage / RECORD)]
+        if scene and maps and "matches" in names:
+            path = stage / OUTPUTS["matches"]
+            jobs.append(beside.submit(write_geopackage, registration, scene, maps, path, abandoned))
+        if thread_count() == 1:
+            wait(jobs)
         notes = {RECORD: "The result, for sar2map apply and load."}
         if scene and registration.reason is None:
-            notes |= write_outputs(registration, scene, dataset, maps, names, choice, stage)
+            notes |= write_outputs(registration, scene, dataset, names, choice, stage)
         if scene and maps and "report" in names:
             write_report(registration, result.sources.public(), scene, maps, notes, stage / OUTPUTS["report"])
-        record.result()
+        for job in jobs:
+            job.result()
     return {"result": folder / RECORD, **{name: folder / OUTPUTS[name] for name in names}}
 
 

@@ -13,9 +13,10 @@ import shapely
 
 from sar2map.pipeline.export.placement import Placement, bounding_box, lattice
 from sar2map.pipeline.export.ties import Ties
+from sar2map.pipeline.nodes import span
 from sar2map.pipeline.read.layers import EVERYWHERE
 from sar2map.pipeline.read.linework import clip
-from sar2map.pipeline.read.paths import Paths
+from sar2map.pipeline.read.paths import Paths, touching
 from sar2map.pipeline.read.scene import Scene
 from sar2map.pipeline.registration import Registration
 from sar2map.pipeline.terrain.sight import flag_step_px, flags_of
@@ -33,10 +34,11 @@ WEAKEST_DIRECTION = 0.05  # with less of the seen length than this, a direction 
 
 
 class Sightings:
-    def __init__(self, registration: Registration, scene: Scene) -> None:
+    def __init__(self, registration: Registration, scene: Scene, ties: Ties) -> None:
         assert registration.georeferencing and registration.transform
         self._georeferencing, self._transform = registration.georeferencing, registration.transform
-        self._scene, self._placement, self._ties = scene, Placement.of(registration), Ties.of(registration)
+        self._scene, self._placement, self._ties = scene, Placement.of(registration), ties
+        self._tie_bounds = np.vstack([ties.stretches.min(axis=1).T, ties.stretches.max(axis=1).T])
         self._windows = (registration.matches.windows if registration.matches else np.empty((0, 4))).astype(int)
         residuals_px = np.hypot(*self._ties.residuals_px.T) if len(self._ties.indices) else [0.0]
         self._radius_px = max(SAME_LINE_PX, COARSENESS * float(np.median(residuals_px)))
@@ -45,15 +47,15 @@ class Sightings:
         """`COLUMNS` for geometries in the scene's CRS. What was not searched is unknown (NaN), not unseen."""
         columns = {name: np.full(len(geometries), np.nan) for name in COLUMNS}
         columns["searched_share"][:] = 0
-        near = np.unique(self._searched_areas.query(geometries)[0])
+        near, windows = map(np.unique, self._searched_areas.query(geometries))
         edges, owners, is_hidden = self._edges(geometries[near])
         total = np.bincount(owners, lengths(edges), len(near))
         edges, owners = edges[~is_hidden], owners[~is_hidden]
         sums = np.zeros((8, len(near)))
-        for window in range(len(self._windows)):
+        for window in windows:
             pieces, parents = self._searched_pieces(edges, window)
-            for row, values in enumerate(self._measures(pieces)):
-                sums[row] += np.bincount(owners[parents], values * lengths(pieces), len(near))
+            for row, values in enumerate(self._measures(pieces) * lengths(pieces)):
+                sums[row] += np.bincount(owners[parents], values, len(near))
         searched, seen, distance = sums[:3]
         with np.errstate(invalid="ignore"):
             east, north = np.where(seen > 0, self._ties.to_metres @ _shifts(sums[3:]), np.nan)
@@ -104,14 +106,16 @@ class Sightings:
 
     def _measures(self, pieces: Array) -> Array:
         """By piece: 1; whether it was seen; its offset in metres; and the terms of the normal equations of a shift."""
-        stretches, middles = self._ties.stretches, midpoints(pieces)
+        middles = midpoints(pieces)
+        around = np.flatnonzero(touching(self._tie_bounds, span(middles, self._radius_px + PIECE_PX) or (0, 0, 0, 0)))
+        stretches = self._ties.stretches[around]
         piece, tie = near_pairs(pieces, stretches, self._radius_px, (0, SAME_HEADING)).T
         gap, across = middles[piece] - stretches[tie, 0], normals(stretches)[tie]
         along, aside = (gap * directions(stretches)[tie]).sum(axis=1), np.abs((gap * across).sum(axis=1))
         beside = np.flatnonzero((along >= 0) & (along <= lengths(stretches)[tie]) & (aside <= self._radius_px))
         beside = beside[np.argsort(aside[beside], kind="stable")]
         nearest = beside[np.unique(piece[beside], return_index=True)[1]]
-        piece, line = piece[nearest], self._ties.lines[tie[nearest]]
+        piece, line = piece[nearest], self._ties.lines[around[tie[nearest]]]
         x, y = across[nearest].T
         offset = ((line[:, 0] - middles[piece]) * normals(line)).sum(axis=1)
         offset *= np.sign((normals(line) * across[nearest]).sum(axis=1))

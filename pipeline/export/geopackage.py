@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 import numpy as np
@@ -25,27 +26,30 @@ from sar2map.pipeline.terrain.draped import RIDGES, DrapedMaps
 from sar2map.solvers.compute import Array
 from sar2map.solvers.segments import lengths
 
-CHUNK_PX = 6144  # the map is copied in squares of this side, which bounds the memory
+CHUNK_PX = 4096  # the map is copied in squares of this side, which bounds the memory
 ARROW_GAIN = 10  # a residual is about a pixel long, which would not show
 SYMBOLS = {1: "line", 2: "fill"}  # by the dimension of a feature
 
 
-def write_geopackage(registration: Registration, scene: Scene, maps: Maps, path: Path) -> None:
-    names, crs = [each.layer for each in maps.layers], Placement.of(registration).crs
-    for name, shapes, columns in _scene_layers(registration, names):
+def write_geopackage(registration: Registration, scene: Scene, maps: Maps, path: Path, abandoned: Event) -> None:
+    """It stops short, between two parts of the map, once the file is `abandoned`."""
+    names, crs, ties = [each.layer for each in maps.layers], Placement.of(registration).crs, Ties.of(registration)
+    for name, shapes, columns in _scene_layers(registration, *tie_points(registration, ties, names)):
         write_shapes(path, name, shapes, crs, columns)
-    titles, sightings = free_names([f"map_{name}" for name in names], []), Sightings(registration, scene)
+    titles, sightings = free_names([f"map_{name}" for name in names], []), Sightings(registration, scene, ties)
     geometry_type = "Unknown" if max(registration.size) > CHUNK_PX else None  # a later chunk may hold any
     dimensions: dict[str, set[int]] = {}
     for k, frame, is_first in _features_in_scene(registration, maps):
+        if abandoned.is_set():
+            return
         write_frame(path, titles[k], _with_sightings(frame, sightings), not is_first, geometry_type)
         dimensions.setdefault(titles[k], set()).update(np.unique(shapely.get_dimensions(frame.geometry.to_numpy())))
     store_styles(path, _styles(registration, crs) | {title: _by_sighting(found) for title, found in dimensions.items()})
 
 
-def tie_points(registration: Registration, layer_names: list[str]) -> tuple[Array, Columns]:
+def tie_points(registration: Registration, ties: Ties, layer_names: list[str]) -> tuple[Array, Columns]:
     """One point a match, at the middle of its scene line once placed."""
-    ties, matches, georeferencing = Ties.of(registration), registration.matches, registration.georeferencing
+    matches, georeferencing = registration.matches, registration.georeferencing
     assert matches and georeferencing
     (layers, ids), (east, north) = matches.features[ties.indices].T, ties.residuals_m.T
     map_x, map_y = georeferencing.to_map(ties.points + ties.residuals_px).T
@@ -63,10 +67,9 @@ def tie_points(registration: Registration, layer_names: list[str]) -> tuple[Arra
     }
 
 
-def _scene_layers(registration: Registration, layer_names: list[str]) -> Iterator[tuple[str, Array, Columns]]:
+def _scene_layers(registration: Registration, points: Array, ties: Columns) -> Iterator[tuple[str, Array, Columns]]:
     placement, matches, accuracy = Placement.of(registration), registration.matches, registration.accuracy
     assert matches and accuracy
-    points, ties = tie_points(registration, layer_names)
 
     def of_ties(*names: str) -> Columns:
         return {name: ties[name] for name in names}

@@ -10,7 +10,6 @@ from sar2map.pipeline.credentials import public
 from sar2map.pipeline.export.error_raster import write_error_raster
 from sar2map.pipeline.export.folder import BARE, OUTPUTS, TERRAIN_OUTPUTS
 from sar2map.pipeline.export.gcps import PLAIN_FRAME, qgis_frame, qgis_shows_points, spline_points, write_qgis_points
-from sar2map.pipeline.export.geopackage import write_geopackage
 from sar2map.pipeline.export.grid import GridChoice, own_grid
 from sar2map.pipeline.export.legend import error_classes
 from sar2map.pipeline.export.ortho import write_mask
@@ -20,7 +19,6 @@ from sar2map.pipeline.export.rpcs import corrected_rpcs
 from sar2map.pipeline.export.styles import style_errors, style_mask, style_scene
 from sar2map.pipeline.export.values import Values
 from sar2map.pipeline.export.vrt import vrt_text
-from sar2map.pipeline.read.maps import Maps
 from sar2map.pipeline.read.scene import Scene
 from sar2map.pipeline.registration import Registration
 from sar2map.pipeline.terrain.ground import Terrain
@@ -48,12 +46,11 @@ def write_outputs(
     registration: Registration,
     scene: Scene,
     dataset: Any,
-    maps: Maps | None,
     names: list[str],
     choice: GridChoice,
     folder: Path,
 ) -> dict[str, str]:
-    """`dataset` is the scene's, open. Returns what each file holds, in plain words, by its name."""
+    """All but the GeoPackage. `dataset` is the scene's, open. Returns what each file holds, in words, by its name."""
     placement, paths = Placement.of(registration), {name: folder / file for name, file in OUTPUTS.items()}
     notes = {}
     if "raster" in names:
@@ -89,8 +86,6 @@ def write_outputs(
             write_qgis_points(points, PLAIN_FRAME, folder / f"{BARE}.points")
             notes["points"] += f" It cannot show points on this scene: open {BARE} there, which brings its own."
     if "matches" in names:
-        assert maps
-        write_geopackage(registration, scene, maps, paths["matches"])
         notes["matches"] = "Tie points, lines, corners, and each map feature with its share seen and its offset."
     if "stac" in names:
         from sar2map.pipeline.export.stac import write_stac
