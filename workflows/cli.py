@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import sar2map
 from sar2map.pipeline.credentials import public
 from sar2map.pipeline.errors import InputError, Sar2MapError
+from sar2map.pipeline.garbage import collector_paused
 from sar2map.workflows.arguments import EXIT_BAD_INPUT, build_parser, flag
 
 if TYPE_CHECKING:
@@ -47,12 +48,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _import_for_good(command: str) -> None:
     """What imports make lives until exit. Searching it for garbage, now, later and at exit, takes most of a second."""
-    gc.disable()
-    try:
+    with collector_paused():
         getattr(sar2map, command, None)
-    finally:
         gc.freeze()
-        gc.enable()
 
 
 @contextmanager

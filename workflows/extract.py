@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,9 @@ from sar2map.pipeline.extract import extract_scene
 from sar2map.pipeline.options import choose_solver
 from sar2map.pipeline.read.scene import open_scene
 from sar2map.pipeline.registration import LINE_KINDS
-from sar2map.solvers.compute import Array
-from sar2map.solvers.graph import Lists
-from sar2map.solvers.hierarchy import Hierarchy
+from sar2map.solvers.compute import Array, thread_count
+from sar2map.solvers.graph import delaunay
+from sar2map.solvers.hierarchy import find_corners
 from sar2map.solvers.segments import lengths, midpoints
 
 log = logging.getLogger(__name__)
@@ -58,13 +59,12 @@ def extract(
 
 
 def _layers(lines: Array, kinds: Array, pyramid: bool) -> Iterator[Shapes]:
-    hierarchy = Hierarchy(lines)
-    points, parts = hierarchy.corners
-    names = np.array(LINE_KINDS, object)[kinds]
-    yield "segments", lines, {"line": np.arange(len(lines)), "kind": names, "length_px": lengths(lines)}
-    yield "corners", points, {"corner": np.arange(len(points)), "line_a": parts[:, 0], "line_b": parts[:, 1]}
-    yield _graph("line", midpoints(lines), hierarchy.line_graph)
-    yield _graph("corner", points, hierarchy.corner_graph)
+    (points, parts), names = find_corners(lines), np.array(LINE_KINDS, object)[kinds]
+    with ThreadPoolExecutor(thread_count()) as pool:  # the graphs are built while the layers before them are written
+        graphs = pool.map(_graph, ("line", "corner"), (midpoints(lines), points))
+        yield "segments", lines, {"line": np.arange(len(lines)), "kind": names, "length_px": lengths(lines)}
+        yield "corners", points, {"corner": np.arange(len(points)), "line_a": parts[:, 0], "line_b": parts[:, 1]}
+        yield from graphs
     if pyramid:
         from sar2map.solvers.frameville.pyramid import group_lines
 
@@ -74,7 +74,8 @@ def _layers(lines: Array, kinds: Array, pyramid: bool) -> Iterator[Shapes]:
             yield f"level_{number}", level.lines, {**columns, "length_px": lengths(level.lines)}
 
 
-def _graph(node: str, points: Array, neighbours: Lists) -> Shapes:
+def _graph(node: str, points: Array) -> Shapes:
+    neighbours = delaunay(points)
     pairs = np.column_stack([neighbours.owners(), neighbours.items])
     pairs = pairs[pairs[:, 0] < pairs[:, 1]]
     return f"{node}_graph", points[pairs], {f"{node}_a": pairs[:, 0], f"{node}_b": pairs[:, 1]}

@@ -113,7 +113,7 @@ class Sightings:
         gap, across = middles[piece] - stretches[tie, 0], normals(stretches)[tie]
         along, aside = (gap * directions(stretches)[tie]).sum(axis=1), np.abs((gap * across).sum(axis=1))
         beside = np.flatnonzero((along >= 0) & (along <= lengths(stretches)[tie]) & (aside <= self._radius_px))
-        beside = beside[np.argsort(aside[beside], kind="stable")]
+        beside = beside[np.lexsort((tie[beside], aside[beside]))]
         nearest = beside[np.unique(piece[beside], return_index=True)[1]]
         piece, line = piece[nearest], self._ties.lines[around[tie[nearest]]]
         x, y = across[nearest].T

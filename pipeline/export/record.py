@@ -15,6 +15,7 @@ from sar2map.pipeline.credentials import public
 from sar2map.pipeline.errors import InputError
 from sar2map.pipeline.export.folder import HEIGHTS
 from sar2map.pipeline.export.record_rules import check_record
+from sar2map.pipeline.garbage import collector_paused
 from sar2map.pipeline.read.georeferencing import Georeferencing
 from sar2map.pipeline.registration import Accuracy, Check, ErrorMap, Matches, Registration
 from sar2map.pipeline.terrain.ground import Terrain
@@ -83,6 +84,7 @@ def write_record(registration: Registration, sources: Sources, path: Path) -> No
     path.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
 
 
+@collector_paused()  # every line of the matches is parsed into a list
 def read_record(path: Path) -> tuple[Registration, Sources]:
     try:
         stored = json.loads(path.read_bytes())

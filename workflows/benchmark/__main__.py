@@ -18,6 +18,7 @@ from sar2map.workflows.benchmark import (
     matching,
     reference,
     sarsen,
+    scaling,
     series,
     speed,
     terrain,
@@ -27,7 +28,7 @@ from sar2map.workflows.benchmark.harness import Setup
 SECTIONS = {
     section.__name__: section
     for section in (
-        *(speed.startup, speed.megapixel, speed.large, speed.frame, speed.batch, speed.scaling),
+        *(speed.startup, speed.megapixel, speed.large, speed.frame, speed.batch, scaling.scaling),
         *(terrain.terrain, sarsen.sarsen),
         *(series.stack, series.boundaries),
         *(accuracy.accuracy, accuracy.calibration, accuracy.foreign),

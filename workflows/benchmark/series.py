@@ -13,6 +13,7 @@ import sar2map
 from sar2map.data import Series, simulate_series
 from sar2map.data.simulation import grid
 from sar2map.workflows.benchmark.harness import SAR2MAP, Setup, launch, table
+from sar2map.workflows.benchmark.scenes import Dates
 
 SEEDS = range(100, 110)  # nothing was tuned on these
 LAND: dict[str, dict[str, Any]] = {
@@ -27,18 +28,16 @@ LAND: dict[str, dict[str, Any]] = {
 
 def stack(setup: Setup) -> None:
     """A hundred dates of a megapixel each, from the command line to the files."""
-    series, folder = simulate_series(7, 3 if setup.smoke else 100, (1000, 1000)), setup.cache / "series"
-    scenes = [folder / f"date-{k:03}.tif" for k in range(len(series.dates))]
-    if not all(path.exists() for path in (*scenes, folder / "map.gpkg")):
-        series.write(folder)
+    dates = Dates("series", 7, 3 if setup.smoke else 100, (1000, 1000))
+    series, (scenes, map_) = dates.series(), dates.files(setup.cache)
 
     def row(name: str, count: int, *words: str) -> list[Any]:
         out = setup.scratch / str(count)
-        run = launch([*SAR2MAP, "stack", *scenes[:count], "--map", folder / "map.gpkg", "-o", out, *words])
+        run = launch([*SAR2MAP, "stack", *scenes[:count], "--map", map_, "-o", out, *words])
         results = [sar2map.load(next(out.glob(f"{scene.stem}-*"))) for scene in scenes[:count]]
         return [name, count, *run[:2], *_errors_px(series, results)]
 
-    launch([*SAR2MAP, "stack", *scenes[:2], "--map", folder / "map.gpkg", "-o", setup.scratch / "warm"])
+    launch([*SAR2MAP, "stack", *scenes[:2], "--map", map_, "-o", setup.scratch / "warm"])
     runs = (("All outputs", max(len(scenes) // 4, 2)), ("All outputs", len(scenes)), ("Run again", len(scenes)))
     header = ["Work", "Dates", "Seconds", "Peak GB", "RMS error, px", "RMS between dates, px"]
     table("A stack of megapixel dates, whole process", header, (row(*each) for each in runs))

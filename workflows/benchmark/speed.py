@@ -6,8 +6,7 @@ import json
 import os
 import shutil
 import sys
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Iterator
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -25,7 +24,6 @@ from sar2map.workflows.benchmark.scenes import (
     LOST,
     MEGAPIXEL,
     SMALL_FRAME,
-    TEN_MEGAPIXELS,
     WARPED,
     Recipe,
 )
@@ -53,11 +51,12 @@ def megapixel(setup: Setup) -> None:
         "Warped by 12 px": (WARPED, {}),
         "No georeferencing": (LOST, {"pixel_size": 10.6}),
         "No georeferencing or pixel size": (LOST, {}),
+        "Another place's map": (MEGAPIXEL, {"maps": WARPED.files(setup.cache)[1]}),
     }
 
     def row(name: str, recipe: Recipe, options: dict[str, Any]) -> list[Any]:
-        files = recipe.files(setup.cache)
-        seconds, result = timed(lambda: sar2map.register(*files, **options), setup.repeats)
+        scene, map_ = recipe.files(setup.cache)
+        seconds, result = timed(lambda: sar2map.register(scene, **{"maps": map_, **options}), setup.repeats)
         stages = ", ".join(f"{stage} {spent:.2f}" for stage, spent in result.registration.seconds.items())
         return [name, seconds, _rms_px(recipe, result), stages]
 
@@ -100,35 +99,6 @@ def batch(setup: Setup) -> None:
     rows = ([count, run.seconds, runs[1].seconds / run.seconds, run.peak_gb] for count, run in runs.items())
     title = f"A batch of {len(copies)} megapixel scenes, all outputs, whole process"
     table(title, ["Workers", "Seconds", "Rate, relative", "Peak GB of a process"], rows)
-
-
-def scaling(setup: Setup) -> None:
-    """The other jobs, at usual size and at ten times that."""
-    usual = replace(MEGAPIXEL, name="tenth", size=(324, 324)) if setup.smoke else MEGAPIXEL
-    sizes = [(usual, 1), (MEGAPIXEL if setup.smoke else TEN_MEGAPIXELS, 10)]
-    small, big = (_jobs(setup, recipe, setup.count(10) * times) for recipe, times in sizes)
-
-    def row(name: str) -> list[Any]:
-        once, tenfold = (timed(jobs[name], setup.repeats)[0] for jobs in (small, big))
-        return [name, once, tenfold, tenfold / once]
-
-    header = ["Job", "Seconds", "At ten times the size", "Ratio"]
-    table("Growth from 1 to 10 megapixels, or 10 to 100 trials, in process", header, map(row, small))
-
-
-def _jobs(setup: Setup, recipe: Recipe, trials: int) -> dict[str, Callable[[], object]]:
-    (scene, map_), out = recipe.files(setup.cache), setup.scratch / recipe.name
-    result = sar2map.register(scene, map_)
-    result.write(out, outputs="")
-    return {
-        "register": lambda: sar2map.register(scene, map_),
-        "register, Frameville": lambda: sar2map.register(scene, map_, solver="frameville"),
-        "extract": lambda: sar2map.extract(scene, out / "lines.gpkg", overwrite=True),
-        "apply": lambda: sar2map.apply(out, scene, out / "applied.tif", overwrite=True),
-        "report": lambda: result.write(out / "report", True, "report"),
-        "matches.gpkg": lambda: result.write(out / "matches", True, "matches"),
-        "evaluate": lambda: sar2map.evaluate(sweeps="replaced", matchers="relaxation", trials=trials).write(out, True),
-    }
 
 
 def _probe(setup: Setup, recipe: Recipe, repeats: int, peer: bool = False) -> list[Any]:

@@ -32,11 +32,11 @@ def _frames(setup: Setup, recipe: Recipe) -> Iterator[list[Any]]:
         "With the DEM alone, writing the orthoimage": ["--outputs", "raster"],
     }
     for name, words in runs.items():
-        run = launch([*SAR2MAP, "register", scene, *words, "--dem", _dem(setup, recipe), "-o", out, "--overwrite"])
+        run = launch([*SAR2MAP, "register", scene, *words, "--dem", dem_of(setup, recipe), "-o", out, "--overwrite"])
         yield [name, *run[:2], float(np.sqrt(np.mean(recipe.simulation().errors_px(sar2map.load(out)) ** 2)))]
 
 
-def _dem(setup: Setup, recipe: Recipe) -> Path:
+def dem_of(setup: Setup, recipe: Recipe) -> Path:
     scene, _ = recipe.files(setup.cache)
     dem = scene.with_name("dem.tif")
     is_current = dem.exists() and dem.stat().st_mtime >= scene.stat().st_mtime
