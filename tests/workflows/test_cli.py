@@ -177,6 +177,15 @@ def test_help_imports_nothing_heavy():
     assert "--pixel-size" in done.stdout and "argparse" in done.stderr and "numpy" not in done.stderr
 
 
+def test_the_command_imports_what_it_needs_and_leaves_the_collector_on(pair, tmp_path):
+    script = "import gc, sys, sar2map.workflows.cli as cli; print(cli.main(), gc.isenabled(), *sys.modules)"
+    command = [sys.executable, "-c", script, "register", *pair, "-o", tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    status, is_collecting, *modules = done.stdout.splitlines()[-1].split()
+    assert (status, is_collecting) == ("0", "True") and "jinja2" in modules
+    assert not {"dask", "matplotlib", "pystac", "requests", "xarray"} & set(modules)
+
+
 @pytest.mark.parametrize("command", ["register", "extract", "apply", "evaluate", "batch"])
 def test_every_option_of_the_library_is_offered_and_documented(run, command):
     functions = [getattr(sar2map, command), *([sar2map.Result.write] if command == "register" else [])]

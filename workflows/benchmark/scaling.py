@@ -65,8 +65,8 @@ def _on_a_scene(setup: Setup, times: int) -> Jobs:
     yield "`register`, ignoring the georeferencing", partial(register, ignore_georeferencing=True)
     clicks = np.hstack([pixels, recipe.simulation().truth(pixels + 2)])
     yield "`register`, with control points", partial(register, control_points=clicks)
-    dates, _ = Dates(f"pair-{size[0]}", 12, 2, size).files(setup.cache)
-    yield "`register`, to a reference raster", partial(sar2map.register, *dates)
+    (date, other), _ = Dates(f"pair-{size[0]}", 12, 2, size).files(setup.cache)
+    yield "`register`, to a reference raster", partial(sar2map.register, date, other)
     with rasterio.open(scene) as dataset:
         array = dataset.read(1)
     yield "`register`, a bare array", partial(sar2map.register, array, map_, pixel_size=10)

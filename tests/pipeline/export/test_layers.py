@@ -97,6 +97,25 @@ def test_overlapping_windows_and_chunks_count_nothing_twice(tmp_path, monkeypatc
     assert parts.to_numpy() == pytest.approx(whole.to_numpy(), abs=0.1, rel=0.02, nan_ok=True)
 
 
+def test_a_failure_elsewhere_does_not_wait_for_the_whole_map(tmp_path, monkeypatch):
+    def fill_disk(*_):
+        raise OSError("No space left on device")
+
+    def once_abandoned(*arguments):
+        assert arguments[-1].wait(30)
+        geopackage.write_geopackage(*arguments)
+        layers.extend(pyogrio.list_layers(arguments[-2])[:, 0])
+
+    layers = []
+    monkeypatch.setenv("SAR2MAP_THREADS", "2")
+    monkeypatch.setattr("sar2map.pipeline.export.outputs.write_placed", fill_disk)
+    monkeypatch.setattr("sar2map.workflows.writing.write_geopackage", once_abandoned)
+    with pytest.raises(sar2map.OutputError, match="No space"):
+        known_result(tmp_path).write(tmp_path / "out")
+    assert "tie_points" in layers and not any(name.startswith("map_") for name in layers)
+    assert not list((tmp_path / "out").iterdir())
+
+
 def test_awkward_attributes_are_kept(tmp_path):
     columns = {
         "fid": [7] * 5, "geom": ["<script>"] * 5, "NAME": list("abcde"), "seen_share": ["mine"] * 5,
