@@ -9,12 +9,16 @@ import math
 
 import numpy as np
 
-from sar2map.solvers.compute import Array, kernel
+from sar2map.solvers.compute import Array, helper, kernel
+
+MOST_COVERS = 256  # earlier edges that are heeded along one edge
 
 
 def clip(edges: Array, bounds: tuple[float, float, float, float]) -> tuple[Array, Array]:
     """The parts within (least x, least y, greatest x, greatest y). Edges are cut, so none appears along the bounds."""
-    return _clip(np.ascontiguousarray(edges, float), np.array(bounds, float))
+    parts, parents = np.empty(edges.shape), np.empty(len(edges), np.int64)
+    count = _clip(np.ascontiguousarray(edges, float), np.array(bounds, float), parts, parents)
+    return parts[:count], parents[:count]
 
 
 def dissolve(edges: Array, within: float) -> tuple[Array, Array]:
@@ -32,7 +36,13 @@ def dissolve(edges: Array, within: float) -> tuple[Array, Array]:
     cell = max(math.sqrt(extent.prod() / len(edges)), usual, extent.max() / len(edges), 4 * within)
     columns, rows = (extent // cell).astype(int) + 1
     headings = max(round(len(edges) / (columns * rows)), 1)
-    return _dissolve(edges, origin, cell, (rows, columns, headings if headings > 3 else 1), float(within))
+    heads = np.full((rows, columns, headings if headings > 3 else 1), -1)  # of a linked list of the edges kept so far
+    reached = (np.abs(edges[:, 1] - edges[:, 0]) + 2 * within) / cell + 2  # at most so many cells each way
+    links = np.empty((int(reached[:, 0] @ reached[:, 1]) + 1, 2), np.int64)  # an edge, and the next entry
+    # An end of one edge opens at most one gap in another, so the parts are at most twice as many as the edges.
+    parts, parents = np.empty((2 * len(edges), 2, 2)), np.empty(2 * len(edges), np.int64)
+    count = _dissolve(edges, origin, cell, float(within), heads, links, np.empty((MOST_COVERS, 2)), parts, parents)
+    return parts[:count], parents[:count]
 
 
 def simplify(edges: Array, paths: Array, tolerance: float) -> tuple[Array, Array]:
@@ -40,13 +50,14 @@ def simplify(edges: Array, paths: Array, tolerance: float) -> tuple[Array, Array
     breaks = np.ones(len(edges) + 1, bool)
     gaps = np.abs(edges[1:, 0, 0] - edges[:-1, 1, 0]) + np.abs(edges[1:, 0, 1] - edges[:-1, 1, 1])
     breaks[1:-1] = (paths[1:] != paths[:-1]) | (gaps > 1e-5)
-    cuts = np.flatnonzero(_douglas_peucker(edges, breaks, float(tolerance)))
+    _douglas_peucker(edges, breaks, float(tolerance), np.empty(len(breaks), np.int64), is_cut := breaks.copy())
+    cuts = np.flatnonzero(is_cut)
     lines = np.stack([edges[cuts[:-1], 0], edges[cuts[1:] - 1, 1]], axis=1)
     real = np.hypot(*(lines[:, 1] - lines[:, 0]).T) > 1e-5
     return lines[real], cuts[:-1][real]
 
 
-@kernel
+@helper
 def _put(parts: Array, count: int, edges: Array, i: int, start: float, end: float) -> None:
     for axis in range(2):
         step = edges[i, 1, axis] - edges[i, 0, axis]
@@ -55,8 +66,8 @@ def _put(parts: Array, count: int, edges: Array, i: int, start: float, end: floa
 
 
 @kernel
-def _clip(edges: Array, bounds: Array) -> tuple[Array, Array]:
-    parts, parents, count = np.empty(edges.shape), np.empty(len(edges), np.int64), 0
+def _clip(edges: Array, bounds: Array, parts: Array, parents: Array) -> int:
+    count = 0
     for i in range(len(edges)):
         start, end = 0.0, 1.0
         for axis in range(2):
@@ -70,26 +81,21 @@ def _clip(edges: Array, bounds: Array) -> tuple[Array, Array]:
             _put(parts, count, edges, i, start, end)
             parents[count] = i
             count += 1
-    return parts[:count], parents[:count]
+    return count
 
 
-@kernel
+@helper
 def _cells(edges: Array, i: int, axis: int, origin: Array, cell: float, margin: float) -> range:
     first, last = edges[i, 0, axis] - origin[axis], edges[i, 1, axis] - origin[axis]
     return range(int((min(first, last) - margin) / cell), int((max(first, last) + margin) / cell) + 1)
 
 
 @kernel
-def _dissolve(edges: Array, origin: Array, cell: float, shape: tuple[int, ...], within: float) -> tuple[Array, Array]:
-    entries, headings = 0, shape[2]
-    for i in range(len(edges)):
-        entries += len(_cells(edges, i, 0, origin, cell, within)) * len(_cells(edges, i, 1, origin, cell, within))
-    # Each cell heads a linked list of the edges kept so far.
-    heads, links, members = np.full(shape, -1), np.empty(entries, np.int64), np.empty(entries, np.int64)
-    # An end of one edge opens at most one gap in another, so the parts are at most twice as many as the edges.
-    parts, parents = np.empty((2 * len(edges), 2, 2)), np.empty(2 * len(edges), np.int64)
-    covered = np.empty((256, 2))
-    count = entries = 0
+def _dissolve(
+    edges: Array, origin: Array, cell: float, within: float, heads: Array, links: Array, covered: Array, parts: Array,
+    parents: Array,
+) -> int:  # fmt: skip
+    count, entries, headings = 0, 0, heads.shape[2]
     for i in range(len(edges)):
         x, y = edges[i, 0, 0], edges[i, 0, 1]
         length = math.sqrt((edges[i, 1, 0] - x) ** 2 + (edges[i, 1, 1] - y) ** 2)
@@ -102,11 +108,11 @@ def _dissolve(edges: Array, origin: Array, cell: float, shape: tuple[int, ...], 
                 for turn in range(min(headings, 3)):  # its own heading, and the two beside it
                     entry = heads[row, column, (heading + turn - 1) % headings]
                     while entry >= 0 and found < len(covered):
-                        start, end = _shared(edges, members[entry], x, y, ux, uy, length, within)
+                        start, end = _shared(edges, links[entry, 0], x, y, ux, uy, length, within)
                         if start < end:
                             covered[found, 0], covered[found, 1] = start, end
                             found += 1
-                        entry = links[entry]
+                        entry = links[entry, 1]
         before, start = count, 0.0
         while start < length and count < len(parts):
             start, end = _next_gap(covered, found, start, length)
@@ -118,13 +124,13 @@ def _dissolve(edges: Array, origin: Array, cell: float, shape: tuple[int, ...], 
         if count > before:
             for row in _cells(edges, i, 1, origin, cell, within):
                 for column in _cells(edges, i, 0, origin, cell, within):
-                    links[entries], members[entries] = heads[row, column, heading], i
+                    links[entries, 0], links[entries, 1] = i, heads[row, column, heading]
                     heads[row, column, heading] = entries
                     entries += 1
-    return parts[:count], parents[:count]
+    return count
 
 
-@kernel
+@helper
 def _shared(
     edges: Array, j: int, x: float, y: float, ux: float, uy: float, length: float, within: float
 ) -> tuple[float, float]:
@@ -139,7 +145,7 @@ def _shared(
     return (start, end) if apart <= within else (0.0, 0.0)
 
 
-@kernel
+@helper
 def _next_gap(covered: Array, count: int, start: float, length: float) -> tuple[float, float]:
     """The first stretch from `start` on that lies in none of the covered ones."""
     end, k = length, 0
@@ -153,7 +159,7 @@ def _next_gap(covered: Array, count: int, start: float, length: float) -> tuple[
     return start, end
 
 
-@kernel
+@helper
 def _farthest(edges: Array, first: int, stop: int, tolerance: float) -> int:
     """The edge whose start lies farthest from the chord of edges[first:stop]; -1 if all are within the tolerance."""
     x, y = edges[first, 0, 0], edges[first, 0, 1]
@@ -169,9 +175,8 @@ def _farthest(edges: Array, first: int, stop: int, tolerance: float) -> int:
 
 
 @kernel
-def _douglas_peucker(edges: Array, breaks: Array, tolerance: float) -> Array:
-    """Which edges begin a simplified line."""
-    cuts, stops = breaks.copy(), np.empty(len(edges) + 1, np.int64)
+def _douglas_peucker(edges: Array, breaks: Array, tolerance: float, stops: Array, cuts: Array) -> None:
+    """Mark in `cuts` which edges begin a simplified line. `stops` is room for a stack."""
     first = previous = depth = 0
     while first < len(edges):
         if depth == 0:
@@ -190,4 +195,3 @@ def _douglas_peucker(edges: Array, breaks: Array, tolerance: float) -> Array:
         else:
             previous = first
         first, depth = stop, depth - 1
-    return cuts

@@ -11,9 +11,11 @@ from functools import cached_property
 
 import numpy as np
 
-from sar2map.solvers.compute import Array, kernel
+from sar2map.solvers.compute import Array, helper, kernel
 
 Bounds = tuple[float, float, float, float]  # least x, least y, greatest x, greatest y, in a layer's own CRS
+
+SHORTEST_BYTES = 36  # of a path of two vertices
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,8 +31,11 @@ class Paths:
         present = geometries.astype(bool)
         blobs = geometries[present].tolist()
         ends = np.cumsum(np.fromiter(map(len, blobs), np.int64, len(blobs)))
-        coordinates, starts, owners, areal = _parse(np.frombuffer(b"".join(blobs), np.uint8), ends)
-        return cls(coordinates.view("<f8").reshape(-1, 2), starts, np.asarray(ids, np.int64)[present][owners], areal)
+        wkb = np.frombuffer(b"".join(blobs), np.uint8)
+        xy, table = np.empty(len(wkb), np.uint8), np.zeros((3, len(wkb) // SHORTEST_BYTES + 2), np.int64)
+        starts, owners, areal = table[:, : _parse(wkb, ends, xy, *table) + 1].copy()
+        xy = xy[: 16 * starts[-1]].view("<f8").reshape(-1, 2)
+        return cls(xy, starts, np.asarray(ids, np.int64)[present][owners[:-1]], areal[:-1].astype(bool))
 
     @cached_property
     def bounds(self) -> Array:
@@ -50,17 +55,14 @@ def touching(bounds: Array, other: Bounds) -> Array:
     return (bounds[0] <= other[2]) & (bounds[1] <= other[3]) & (bounds[2] >= other[0]) & (bounds[3] >= other[1])
 
 
-@kernel
+@helper
 def _integer(wkb: Array, at: int) -> int:
     return int(wkb[at] + 256 * (wkb[at + 1] + 256 * (wkb[at + 2] + 256 * np.int64(wkb[at + 3]))))
 
 
 @kernel
-def _parse(wkb: Array, ends: Array) -> tuple[Array, Array, Array, Array]:
+def _parse(wkb: Array, ends: Array, xy: Array, starts: Array, owners: Array, areal: Array) -> int:
     """A collection's members follow its header, each with a header of its own, so one flat loop reads any nesting."""
-    most = len(wkb) // 36 + 1  # a path of two vertices takes this many bytes
-    coordinates, starts = np.empty(len(wkb), np.uint8), np.zeros(most + 1, np.int64)
-    owners, areal = np.empty(most, np.int64), np.empty(most, np.bool_)
     count = written = 0
     for feature in range(len(ends)):
         at, end = ends[feature - 1] if feature else 0, ends[feature]
@@ -72,11 +74,11 @@ def _parse(wkb: Array, ends: Array) -> tuple[Array, Array, Array, Array]:
             while rings > 0 and at + 4 <= end:
                 size = 16 * _integer(wkb, at)
                 if size >= 32 and at + 4 + size <= end:
-                    source, target = wkb[at + 4 : at + 4 + size], coordinates[written : written + size]
+                    source, target = wkb[at + 4 : at + 4 + size], xy[written : written + size]
                     for k in range(size):
                         target[k] = source[k]
                     written += size
                     owners[count], areal[count], starts[count + 1] = feature, is_polygon, written // 16
                     count += 1
                 at, rings = at + 4 + size, rings - 1
-    return coordinates[:written], starts[: count + 1].copy(), owners[:count], areal[:count].copy()
+    return count

@@ -11,7 +11,7 @@ from functools import lru_cache
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from sar2map.solvers.compute import Array, kernel
+from sar2map.solvers.compute import Array, helper, kernel
 from sar2map.solvers.field.spline import Warp, spline_weights
 
 TOLERANCE_PX = 0.03  # between lattice and spline at the control points, where the spline bends most sharply
@@ -78,14 +78,15 @@ def _sample(spline: ThinPlate, low: Array, high: Array, spacing_px: float) -> tu
 def unwarp(warp: Warp, points: Array) -> Array:
     """The pixels p for which p + warp(p) are these points. Slant range bends too much for a fixed-point iteration."""
     cells, moves = (np.ascontiguousarray(each).view(complex) for each in (warp.places(points), warp.coefficients))
-    return _newton(moves[..., 0], 1 / warp.spacing_px, cells[:, 0]).view(float) * warp.spacing_px + warp.origin
+    found = np.full(cells.shape, complex(np.nan, np.nan))
+    _newton(moves[..., 0], 1 / warp.spacing_px, cells[:, 0], np.flatnonzero(np.isfinite(cells)), found[:, 0])
+    return found.view(float) * warp.spacing_px + warp.origin
 
 
 @kernel
-def _newton(moves: Array, scale: float, targets: Array) -> Array:
+def _newton(moves: Array, scale: float, targets: Array, finite: Array, found: Array) -> None:
     """Points are complex numbers."""
-    found = np.full((len(targets), 1), complex(np.nan, np.nan))
-    for k in np.flatnonzero(np.isfinite(targets)):
+    for k in finite:
         at, step, least = targets[k], 0j, np.inf
         for _ in range(60):
             move, per_x, per_y = _value_and_slopes(moves, at.real, at.imag)
@@ -100,10 +101,9 @@ def _newton(moves: Array, scale: float, targets: Array) -> Array:
             if size < 1e-4 * scale:  # the step just taken squares what was left
                 break
         found[k] = at
-    return found
 
 
-@kernel
+@helper
 def _value_and_slopes(moves: Array, x: float, y: float) -> tuple[complex, complex, complex]:
     x, y = min(max(x, -2.0), moves.shape[1] + 1.0), min(max(y, -2.0), moves.shape[0] + 1.0)
     left, top = math.floor(x), math.floor(y)

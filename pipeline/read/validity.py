@@ -11,12 +11,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from sar2map.solvers.compute import Array, kernel
+from sar2map.solvers.compute import Array
 
 HOLE_PX = 8  # speckle does not repeat one value this often in a row
 RIM_PX = 5  # nor, where it was clipped, this often right at the edge
 CLIPPED_SHARE = 1e-4  # with more lone zeros than this the data were clipped, and a lake may be all zeros
 THIN_MASK = 0.03  # unless fewer than this share of them touch no other zero: then they are thin lines of a mask
+STRIDE_PX = 128  # runs from the edge are followed this far at a time
 GAP = 0.25  # a fill value lies this far beyond the data, as a share of their range; a clipping level touches them
 
 
@@ -74,31 +75,36 @@ def _unflagged(patches: Array, corners: Array, nodata: float | None) -> list[flo
 
 def _in_runs(suspect: Array, longest: int) -> Array:
     """Suspects in a run, across or down, that is `longest` long or ends in a stretch of them along the array's edge."""
-    rim = np.zeros_like(suspect)
+    found, rim = _runs_down(suspect, longest) | _runs_down(suspect.T, longest).T, np.zeros_like(suspect)
     for edge in (np.s_[0], np.s_[-1], np.s_[:, 0], np.s_[:, -1]):
-        rim[edge] |= _runs(suspect[edge][None].copy(), np.zeros_like(suspect[edge][None], order="C"), RIM_PX)[0]
-    return _runs(suspect, rim, longest)
-
-
-@kernel
-def _runs(suspect: Array, rim: Array, longest: int) -> Array:
-    rows, columns = suspect.shape
-    found = np.zeros((rows, columns), np.bool_)
-    down = np.zeros(columns, np.int64)  # the length of the run that ends just above
-    for row in range(rows + 1):
-        across = 0
-        for column in range(columns + 1):
-            if row < rows and column < columns and suspect[row, column]:
-                across += 1
-                down[column] += 1
-                continue
-            if across and (across >= longest or rim[row, column - across] or rim[row, column - 1]):
-                for k in range(column - across, column):
-                    found[row, k] = True
-            across = 0
-            if column < columns and down[column]:
-                if down[column] >= longest or rim[row - down[column], column] or rim[row - 1, column]:
-                    for k in range(row - down[column], row):
-                        found[k, column] = True
-                down[column] = 0
+        rim[edge] |= _runs_down(suspect[edge], RIM_PX)
+    for turns in range(4):
+        inwards, marked, starts = (np.rot90(each, turns) for each in (suspect, found, rim))
+        reached = starts[0]
+        for depth in range(0, min(longest, len(inwards)), STRIDE_PX):
+            if reached.any():
+                block = inwards[depth : depth + STRIDE_PX].copy("K")
+                block[0] &= reached
+                for step in _doubling(STRIDE_PX):
+                    block[step:] &= block[:-step]
+                marked[depth : depth + STRIDE_PX] |= block
+                reached = block[-1]
     return found
+
+
+def _runs_down(suspect: Array, length: int) -> Array:
+    """Those in a run at least this long: an erosion, then a dilation."""
+    found = suspect.copy("K")
+    for step in _doubling(length):
+        found[:-step] &= found[step:]
+        found[-step:] = False
+        if not found.any():
+            return found
+    for step in _doubling(length):
+        found[step:] |= found[:-step]
+    return found
+
+
+def _doubling(length: int) -> list[int]:
+    """Shifts that together span a length."""
+    return [min(2**k, length - 2**k) for k in range((length - 1).bit_length())]
