@@ -8,7 +8,6 @@ import math
 import os
 import re
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,8 +22,10 @@ from sar2map.pipeline.memory.held import hold, is_array
 from sar2map.pipeline.read import osm
 from sar2map.pipeline.read.condition import BadFilter
 from sar2map.pipeline.read.crs import full_turn, stated_crs
+from sar2map.pipeline.read.damage import check_length, name_other
+from sar2map.pipeline.read.file_source import FileSource, public_layer, reading
 from sar2map.pipeline.read.files import GDAL_NAME, check_name, existing_name, members, read_bytes, short_name, suffix
-from sar2map.pipeline.read.layers import FileSource, FrameSource, Source, public_layer, reading
+from sar2map.pipeline.read.layers import FrameSource, Source
 from sar2map.pipeline.read.products import find_raster
 from sar2map.pipeline.read.raster import is_vector
 
@@ -39,15 +40,6 @@ MAP_FILE = re.compile(r"(?i).*?\.(gdb(?=/|$)|(shp|gpkg|geojsonl?|fgb|km[lz]|gml|
 SCENE_LAYERS = {"unmatched_lines", "corner_graph"}  # only the GeoPackages of `register` and `extract` have these
 OWN_TAG = "SAR2MAP"  # marks other GeoPackages and GeoParquet, and these mark GeoJSON, FlatGeobuf and Shapefiles:
 OWN_MARKS = {"DESCRIPTION": "Written by sar2map", "DBF_DATE_LAST_UPDATE": "1978-06-27"}  # any edit renews the date
-FOREIGN = {  # how a file begins that is often taken for a map, what it is, and how to make one of it
-    rb'(?s)^\W*\{(?!.*"features").*"(osm3s|elements)"\s*:|<osm [^>]*Overpass': "an Overpass answer: convert it with "
-    "osmtogeojson, or export GeoJSON from Overpass Turbo",
-    rb"<graphml": "GraphML: convert it, for example with OSMnx's load_graphml and save_graph_geopackage",
-    rb"^(\x1f\x8b|7z\xbc|Rar!)": "a packed file that is no zip: unpack it",
-    rb"^PAR1|^ARROW1": "not complete GeoParquet under a name that ends in .parquet: save it as that",
-    rb"^(\xff\xfe|\xfe\xff)": "text in UTF-16: save it as UTF-8",
-    rb"(?i)^\s*<(!doctype )?html": "a web page, as a failed download leaves: download it again",
-}
 
 
 def find_sources(
@@ -68,8 +60,7 @@ def find_sources(
             )
     usable = [source for source in sources if source.has_lines()]
     if not usable:
-        if sources[0].file:
-            _name_other(sources[0].file)
+        name_other(sources[0].file or "")
         names = ", ".join(dict.fromkeys(source.file or source.name for source in sources))
         if where:
             raise InputError(f'--where "{where}" selects no lines or polygons in {names}: widen it, or leave it out.')
@@ -112,19 +103,17 @@ def layers_of(given: Any, position: int = 0) -> list[tuple[str, Opener]]:
     file = existing_name(given, "map")
     held = {} if suffix(file) in PARQUET else members(file)
     files = sorted({each.removesuffix(at) + found[0] for at, each in held.items() if (found := MAP_FILE.match(at))})
+    is_unknown = bool(held and not files and "" not in held)  # a folder or a zip that GDAL may know as a whole
     try:
-        layers = [layer for each in files for layer in _layers(each, among_others=True)]
-        if layers := layers if files else _layers(held.get("", file)):
+        if layers := [layer for each in files or [held.get("", file)] for layer in _layers(each, bool(files))]:
             return layers
     except InputError:
-        if files or not _is_raster(file):
-            _name_other(file)
-            if files or not held or "" in held:
-                raise
+        if files or not (is_unknown or _is_raster(file)):
+            raise
     if not files and _is_raster(file):
         return _reference(file, file, Path(short_name(file)).stem)
-    _name_other(file)
-    if held and not files:
+    name_other(file)
+    if is_unknown:
         raise InputError(f"{file} holds no known kind of map: name the file, also if it lies deeper or in a zip.")
     raise InputError(f"The map {file} has no layer with geometry that sar2map did not write: give lines or polygons.")
 
@@ -142,11 +131,12 @@ def _reference(given: Any, file: str | None, name: str) -> list[tuple[str, Opene
     return [(name, partial(Reference, hold(given), file, name))]
 
 
-def _layers(file: str, among_others: bool = False) -> list[tuple[str, Opener]]:
+def _layers(file: str, among_others: bool) -> list[tuple[str, Opener]]:
     """Among others, none of a plain table, or of our own output: a scene's lines would match it wherever it lay."""
     is_parquet = suffix(file) in PARQUET or (file.endswith("}") and not (is_vector(file) or _is_raster(file)))
     check_name(file, vectors=not (GDAL_NAME.match(file) or is_parquet))
     with reading(file):
+        check_length(file)
         if is_parquet:
             frame, name = _read_parquet(file, among_others), Path(public(file)).stem
             return [] if frame is None else [(name, partial(FrameSource, frame, file, name))]
@@ -175,15 +165,6 @@ def _read_parquet(file: str, among_others: bool) -> Any:
     if b"geo" not in tags or OWN_TAG.encode() in tags.get(b"PANDAS_ATTRS", b""):
         return None
     return geopandas.read_parquet(source, to_pandas_kwargs={"types_mapper": pandas.ArrowDtype, "ignore_metadata": True})
-
-
-def _name_other(file: str) -> None:
-    """Raise if a file that gave no lines is something else that can be named."""
-    with suppress(OSError, ValueError), Path(file).open("rb") as stream:
-        head = stream.read(4096)
-        for start, advice in FOREIGN.items():
-            if re.search(start, head):
-                raise InputError(f"The map {file} is {advice}.") from None
 
 
 def _chosen(maps: list[list[tuple[str, Opener]]], layer: str | Sequence[str] | None) -> list[Opener]:

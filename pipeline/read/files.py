@@ -8,9 +8,11 @@ import re
 import threading
 import warnings
 import zipfile
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 from urllib.request import urlopen
 
 from sar2map.pipeline.credentials import guard_gdal_logs, public
@@ -20,6 +22,7 @@ GDAL_NAME = re.compile(r"/vsi|[A-Za-z][A-Za-z0-9_+]+:")  # a virtual file, a URL
 SUBDATASET = re.compile(r'(?i)(\w+(?=:")|hdf5|netcdf):"?((?<=").+(?=")|.+(?=:))"?:(.*)')  # driver, file and part
 ZIP_MEMBER = re.compile(r"(?i)/vsizip/\{?((?<=\{).+(?=\})|.+?\.zip)\}?(?:/(.+))?")
 SCHEMES = {"http": "/vsicurl/http://", "https": "/vsicurl/https://", "s3": "/vsis3/", "gs": "/vsigs/"}
+UNREADABLE = (OSError, KeyError, RuntimeError, zipfile.BadZipFile, zlib.error)  # also what only GDAL can unpack
 TIMEOUT_S = 60  # of silence from a server
 
 _filtering = threading.RLock()  # warning filters are shared by all threads
@@ -50,15 +53,17 @@ def members(name: str, *subfolders: str) -> dict[str, str]:
     A zip is listed at any depth, and a folder only down to these `subfolders`. GDAL lists no remote zip of one file,
     but opens the zip as that file: its path is then empty.
     """
-    import pyogrio
-
     root, found = name, []
     if os.path.isdir(name):  # noqa: PTH112 (never raises)
         found = [file.relative_to(name).as_posix() for at in (".", *subfolders) for file in Path(name).glob(f"{at}/*")]
-    elif suffix(name) == ".zip" and zipfile.is_zipfile(name):
+    elif suffix(name) == ".zip" and os.path.isfile(name):  # noqa: PTH113
+        if not zipfile.is_zipfile(name):
+            raise InputError(f"{name} is not a complete zip: download or copy it again.")
         with zipfile.ZipFile(name) as archive:
             root, found = f"/vsizip/{name}", archive.namelist()
     elif suffix(name) == ".zip" and (remote := re.match(r"(/vsi(?!zip).*)|(https?|s3|gs)://(.*)", name)):
+        import pyogrio
+
         address = remote[1] or SCHEMES[remote[2]] + remote[3]
         for way in (address, address.replace("/vsicurl/", "/vsicurl_streaming/", 1)):  # if the server has no ranges
             try:
@@ -73,15 +78,31 @@ def members(name: str, *subfolders: str) -> dict[str, str]:
     return {each: f"{root}/{each}" for each in sorted(found) if not re.search(r"(^|/)(\.|__MACOSX)", each)}
 
 
-def read_bytes(name: str) -> bytes:
-    """The whole of a file, of a zip's member or of a web address, for what GDAL has no driver for."""
+def is_local(name: str) -> bool:
+    """Whether it is a file that can be read here, or lies in such a zip."""
+    file = member[1] if (member := ZIP_MEMBER.fullmatch(name)) else name
+    return os.path.isfile(file) and os.access(file, os.R_OK)  # noqa: PTH113
+
+
+@contextmanager
+def open_bytes(name: str) -> Iterator[tuple[IO[bytes], int]]:
+    """A file, a zip's member or a web address, and its length, for what GDAL cannot do. An address is fetched whole."""
     if member := ZIP_MEMBER.fullmatch(name):
-        with zipfile.ZipFile(member[1] if Path(member[1]).is_file() else io.BytesIO(read_bytes(member[1]))) as archive:
-            return archive.read(member[2] or next(each for each in archive.filelist if not each.is_dir()))
-    if re.match(r"https?://", address := re.sub(r"^/vsicurl(_streaming)?/", "", name)):
+        with open_bytes(member[1]) as (packed, _), zipfile.ZipFile(packed) as archive:
+            entry = archive.getinfo(member[2] or next(each for each in archive.namelist() if not each.endswith("/")))
+            with archive.open(entry) as stream:
+                yield stream, entry.file_size
+    elif re.match(r"https?://", address := re.sub(r"^/vsicurl(_streaming)?/", "", name)):
         with urlopen(address, timeout=TIMEOUT_S) as answer:
-            return answer.read()
-    return Path(name).read_bytes()
+            yield io.BytesIO(fetched := answer.read()), len(fetched)
+    else:
+        with Path(name).open("rb") as stream:
+            yield stream, Path(name).stat().st_size
+
+
+def read_bytes(name: str) -> bytes:
+    with open_bytes(name) as (stream, _):
+        return stream.read()
 
 
 def check_name(name: str, vectors: bool = False) -> None:

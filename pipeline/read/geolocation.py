@@ -18,7 +18,7 @@ from sar2map.solvers.compute import Array
 
 SIDE = 24  # nodes taken each way: about as many as Sentinel-1 has GCPs along a line
 SNAP_BAND = re.compile(r"(.*)\.data/[^/]*\.img")
-NAMES = (("longitude", "latitude"), ("lon", "lat"), ("Longitude", "Latitude"))
+NAMES = (("longitude", "latitude"), ("lon", "lat"), ("lons", "lats"), ("long", "lat"), ("Longitude", "Latitude"))
 
 
 def snap_header(name: str) -> ElementTree.Element:
@@ -51,6 +51,9 @@ def _candidates(dataset: Any) -> Iterator[tuple[list[tuple[str, int]], list[floa
         first = [float(tags.get(f"{axis}_OFFSET", 0)) + half * step[k] for k, axis in enumerate(("PIXEL", "LINE"))]
         grids = [(tags[f"{axis}_DATASET"], int(tags.get(f"{axis}_BAND", 1))) for axis in "XY"]
         yield grids[:: -1 if tags.get("SWAP_XY") == "YES" else 1], first, step, tags.get("SRS") or "EPSG:4326"
+    described = {str(text).lower(): band for band, text in enumerate(dataset.descriptions, 1)}
+    for pair in (pair for pair in NAMES if described.keys() >= {*pair}):
+        yield [(name, described[each]) for each in pair], [0.5, 0.5], None, "EPSG:4326"
     if SUBDATASET.fullmatch(name) or SNAP_BAND.fullmatch(name):
         for pair in NAMES:
             yield [(re.sub(r"[^/:]+?(\.img)?$", rf"{each}\1", name), 1) for each in pair], [0.5, 0.5], None, "EPSG:4326"

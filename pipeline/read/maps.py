@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import logging
-import threading
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -65,7 +65,7 @@ class Maps:
         self.sources, self._again = sources, again  # maps that are opened again move no scene
         self._operations: dict[tuple[int, str], Operation] = {}
         self._latest: dict[int, Operation] = {}
-        self._lock = threading.Lock()
+        self._last: tuple[Any, Any] = None, None  # a request and its lines: rival poses often ask alike
 
     @property
     def detected(self) -> dict[str, Any]:
@@ -82,6 +82,12 @@ class Maps:
 
     def lines(self, georeferencing: Georeferencing, box: Box, tolerance_px: float = 0.4) -> MapLines:
         """The map within a box, with each shared border once, simplified to the tolerance."""
+        request, (answered, lines) = (georeferencing, *box, tolerance_px, *self.sources), self._last
+        if request != answered:
+            self._last = request, (lines := self._lines(georeferencing, box, tolerance_px))
+        return deepcopy(lines)
+
+    def _lines(self, georeferencing: Georeferencing, box: Box, tolerance_px: float) -> MapLines:
         scale_px = max(tolerance_px, FINEST_PX)
         reads, count = [(np.empty((0, 2, 2)), np.empty(0, int), np.empty((0, 2), int), np.empty(0, bool))], 0
         for k, viewport in enumerate(self._viewports(georeferencing, box)):
@@ -156,10 +162,9 @@ class Maps:
         viewports = []
         for k, (layer, source) in enumerate(zip(self.layers, self.sources, strict=True)):
             key = k, georeferencing.crs.srs
-            with self._lock:
-                if key not in self._operations:
-                    self._operations[key] = operation(layer.crs, georeferencing.crs, centre)
-                self._latest[k] = self._operations[key]
+            if key not in self._operations:  # of two threads, the first to finish chooses
+                self._operations.setdefault(key, operation(layer.crs, georeferencing.crs, centre))
+            self._latest[k] = self._operations[key]
             viewports.append(Viewport(source, layer.crs, self._operations[key], georeferencing, box))
             if viewports[-1].regions and not self._again:
                 check_datum(layer.crs, self._operations[key], source)

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyogrio
 
+from sar2map.pipeline.read.file_source import reading
 from sar2map.pipeline.read.files import suffix
-from sar2map.pipeline.read.layers import FrameSource, Source, reading
+from sar2map.pipeline.read.layers import FrameSource, Source
 from sar2map.pipeline.read.scene import Scene
 
 GRADES = {"5m": 5.0, "15m": 15.0, "40m": 40.0, "coarse": math.inf}  # the largest pixel of each choice of features

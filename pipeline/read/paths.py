@@ -55,6 +55,11 @@ def touching(bounds: Array, other: Bounds) -> Array:
     return (bounds[0] <= other[2]) & (bounds[1] <= other[3]) & (bounds[2] >= other[0]) & (bounds[3] >= other[1])
 
 
+def enclosing(bounds: Array) -> Bounds:
+    low, high = np.fmin.reduce(bounds[:2], 1, initial=np.inf), np.fmax.reduce(bounds[2:], 1, initial=-np.inf)
+    return low[0], low[1], high[0], high[1]
+
+
 @helper
 def _integer(wkb: Array, at: int) -> int:
     return int(wkb[at] + 256 * (wkb[at + 1] + 256 * (wkb[at + 2] + 256 * np.int64(wkb[at + 3]))))

@@ -21,9 +21,10 @@ log = logging.getLogger(__name__)
 
 PIXELS_TAG = "SAR2MAP_PIXELS"  # marks every raster that sar2map writes
 RASTER_SUFFIXES = (".tif", ".tiff", ".img", ".nitf", ".ntf", ".jp2", ".cos")  # sought in a folder or a zip
+CONTAINER_SUFFIXES = (".h5", ".hdf5", ".he5", ".nc", ".nc4")  # and these, where there are none of those
 SUBFOLDERS = ("metadata", "imagery", "IMAGEDATA")  # of RCM and TerraSAR-X
 HEADER = re.compile(r"(?i)(^|/)(manifest\.safe|product\.xml|(TSX|TDX|PAZ)1_SAR[^/]*\.xml)$")  # opens as the product
-PREVIEW = re.compile(r"(?i)preview|quick.?look|browse|thumb|auxraster|tie_point_grids|(?<![a-z])ql(?![a-z])")
+PREVIEW = re.compile(r"(?i)preview|quick.?look|browse|thumb|auxraster|tie_point_grids|(?<![a-z])qlk?(?![a-z])")
 BACKSCATTER = re.compile(r"sigma|gamma|beta|amplitude|intensity|backscatter", re.IGNORECASE)
 BURSTS_FILE = re.compile(r"s1[a-z]-[ie]w\d-slc-[^/]*-\d{3}\.tiff$")
 MOST_TRIED = 8  # rasters of one product that are looked into when their names do not decide
@@ -59,9 +60,12 @@ def _within(name: str, part: str | None) -> tuple[str, bool]:
         name = str(path.parents[path.parent.name in SUBFOLDERS])
     held = members(name, *SUBFOLDERS)
     headers = {label: each for label, each in held.items() if HEADER.search(label) and _is_original(each)}
-    rasters = {label: each for label, each in held.items() if label.lower().endswith(RASTER_SUFFIXES)}
+    rasters, containers = (
+        {label: each for label, each in held.items() if label.lower().endswith(suffixes)}
+        for suffixes in (RASTER_SUFFIXES, CONTAINER_SUFFIXES)
+    )
     originals = headers or {label: each for label, each in rasters.items() if _is_original(each, if_unreadable=True)}
-    if len(originals) > 1:
+    if len(originals := originals or containers) > 1:
         return _choose(originals, part, name), True
     if rasters and not originals:
         raise InputError(f"{name} holds only rasters that sar2map wrote: give the original scene, or name one file.")

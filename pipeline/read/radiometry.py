@@ -20,10 +20,7 @@ NEGATIVE_SHARE = 0.25  # resampling and noise removal leave fewer negatives than
 WIDEST_DB = 100.0  # no scene's 1st and 99th percentiles are this far apart: such values are rescaled
 NARROWEST_DB = 3.0  # nor this close
 USUAL_RANGE_DB = 20.0  # between those percentiles; it stands in for the unknown gain of rescaled decibels
-LINEAR_SLOPES = (
-    0.5,
-    2.0,
-)  # linear speckle grows as brightness to the power 1; an offset or a log changes that
+LINEAR_SLOPES = (0.5, 2.0)  # linear speckle grows as brightness to the power 1; an offset or a log changes that
 LINEAR_TAIL = 4.5  # bright targets give linear data a long upper tail; that of logarithmic data is shorter than this,
 LOGARITHMIC_TAIL = 1.3  # and that of linear data is longer than this
 CLIPPED_SHARE = 0.05  # the logarithm of this many zeros would be mostly noise

@@ -33,8 +33,8 @@ from sar2map.pipeline.memory.held import Held, hold
 from sar2map.pipeline.read.bands import BandChoice, Bands, band_name, candidate_bands, split_choice
 from sar2map.pipeline.read.georeferencing import read_georeferencing
 from sar2map.pipeline.read.products import find_raster
-from sar2map.pipeline.read.radiometry import UNITS, detect_channels, power_floor
-from sar2map.pipeline.read.raster import Raster
+from sar2map.pipeline.read.radiometry import UNITS, are_iq, detect_channels, power_floor
+from sar2map.pipeline.read.raster import Raster, is_named_as_half, name_of
 from sar2map.pipeline.read.sample import sample_scene
 from sar2map.solvers.compute import Array, parallel_map
 
@@ -112,7 +112,7 @@ class Scene:
 
     @property
     def flaw(self) -> str | None:
-        """Why the scene cannot be registered to any map: it is empty, constant or too small."""
+        """Why the scene cannot be registered to any map: it is empty, constant, too small or half of I and Q."""
         return self._form.flaw
 
     @cached_property
@@ -164,7 +164,8 @@ class Form:
             sample = sample_scene(dataset, bands := Bands.of(dataset, [indexes[k] for k in used]))
         self._channels = [replace(each, bands=tuple(map(used.index, each.bands))) for each in channels]
         self.bands, self.fill, self.floor = bands, sample.fill, power_floor(self.power(sample.values))
-        self.flaw = _flaw(dataset.width, dataset.height, sample.values)
+        may_be_half = not units and channels[0].units != "complex" and is_named_as_half(name_of(dataset))
+        self.flaw = _flaw(dataset.width, dataset.height, sample.values, may_be_half)
         self.described = {
             "units": channels[0].units,
             **({"db_per_unit": channels[0].db_per_unit} if channels[0].units == "scaled-db" else {}),
@@ -198,7 +199,7 @@ def _block_sums(image: Array, side: int) -> Array:
     return sum((rows[:, k::side] for k in range(1, side)), rows[:, ::side])
 
 
-def _flaw(width: int, height: int, sample: Array) -> str | None:
+def _flaw(width: int, height: int, sample: Array, may_be_half: bool) -> str | None:
     if min(width, height) < SMALLEST_PX:
         return f"The scene is only {width} x {height} pixels: give one of at least {SMALLEST_PX} each way."
     values = [band[np.isfinite(band)] for band in sample]
@@ -206,4 +207,6 @@ def _flaw(width: int, height: int, sample: Array) -> str | None:
         return "The scene is empty, all nodata or zeros: check the export that made it, or choose another --band."
     if all((band == band[0]).all() for band in values):
         return "The scene has one constant value: check the export that made it, or choose another --band."
+    if may_be_half and are_iq(sample[0, 1:], sample[0, :-1]):  # as each patch and the next would be
+        return "The scene is only I or only Q: put the other half beside it under a like name, or give --units."
     return None

@@ -15,8 +15,10 @@ from scene_forms import (
     cross_polarised,
     degrees_of,
     form,
+    incidence,
     nisar_hdf5,
     picture,
+    rational_polynomials,
     single_look,
     write,
 )
@@ -97,11 +99,48 @@ def snap_tie_points_in_a_zip(folder):
 
 @form
 def hdf5_i_and_q_beside_their_coordinates(folder):
+    grids = dict(zip(("longitude", "latitude"), coordinates(), strict=True))
+    return Stored(hdf5(folder / "slc.h5", halves("s_i", "s_q") | grids), "complex", [1, 2])
+
+
+def hdf5(path, arrays):
     import h5py
 
-    with h5py.File(folder / "slc.h5", "w") as file:
-        file.update({**halves("s_i", "s_q"), **dict(zip(("longitude", "latitude"), coordinates(), strict=True))})
-    return Stored(folder / "slc.h5", "complex", [1, 2])
+    with h5py.File(path, "w") as file:
+        file.update(arrays)
+    return path
+
+
+def rpc_group():
+    return {f"RPC/{key.upper()}": value for key, value in rational_polynomials().to_dict().items() if value is not None}
+
+
+@form
+def iceye_slc(folder):
+    others = {"dc_estimate_coeffs": np.ones((10, 4)), "local_incidence_angle": incidence()[0], "look_side": "right"}
+    return Stored(hdf5(folder / "ICEYE_SLC.h5", halves("s_i", "s_q") | rpc_group() | others), "complex", [1, 2])
+
+
+@form
+def iceye_slc_in_a_zip(folder):
+    return zipped(iceye_slc(folder), folder, "ICEYE_SLC.h5")
+
+
+@form
+def one_hdf5_grid_with_rpcs_in_a_folder(folder):
+    return Stored(hdf5(folder / "scene.h5", {"vv": SIM.image} | rpc_group()).parent)
+
+
+@form
+def hdf5_with_a_quick_look_and_plural_coordinates(folder):
+    grids = dict(zip(("S01/lons", "S01/lats"), coordinates(), strict=True))
+    return Stored(hdf5(folder / "scene.h5", {"S01/QLK": np.tile(picture(), (2, 2)), "S01/SBI": SIM.image} | grids))
+
+
+@form
+def coordinates_as_bands(folder):
+    names = "Sigma0_VV", "longitude", "latitude"
+    return Stored(write(folder / "scene.tif", SIM.image.astype(float), *coordinates(), names=names, place={}))
 
 
 @form

@@ -18,7 +18,7 @@ from map_forms import FORMS, MAP, frame_of, outlines, polygons_and_lines, save
 from scene_forms import SIDE, SIM
 
 from sar2map.pipeline.errors import InputError
-from sar2map.pipeline.read import catalogue, layers, linework
+from sar2map.pipeline.read import catalogue, file_source, layers, linework
 from sar2map.pipeline.read.georeferencing import Georeferencing
 from sar2map.pipeline.read.maps import Maps, open_maps
 from sar2map.solvers.segments import lengths
@@ -179,7 +179,7 @@ def test_a_map_around_the_pole_is_whole():
 
 @pytest.mark.parametrize("name", ["geopackage", "geopackage_without_index", "shapefile", "geojson"])
 def test_windows_from_threads_add_up_and_never_rescan_the_file(name, tmp_path, monkeypatch):
-    monkeypatch.setattr(layers, "SMALL_BYTES", 0)
+    monkeypatch.setattr(file_source, "SMALL_BYTES", 0)
     monkeypatch.setattr(layers, "STRIP_FEATURES", 50)
     maps, scans = open_maps(FORMS[name](tmp_path)), []
 
@@ -197,6 +197,15 @@ def test_windows_from_threads_add_up_and_never_rescan_the_file(name, tmp_path, m
         open_maps(MAP).density(SCENE, WHOLE, 48).sum(), rel=0.02
     )
     assert sum(scans) <= 4
+
+
+def test_a_request_that_is_repeated_gives_lines_of_its_own():
+    maps = open_maps(MAP)
+    expected = maps.lines(SCENE, WHOLE).segments.copy()
+    maps.lines(SCENE, WHOLE).segments[:] = 0
+    np.testing.assert_array_equal(maps.lines(SCENE, WHOLE).segments, expected)
+    maps.sources = open_maps(MAP[:9]).sources
+    assert len(maps.lines(SCENE, WHOLE).segments) < len(expected)
 
 
 def test_density_follows_one_huge_feature():
@@ -230,7 +239,7 @@ def test_the_datum_operation_is_recorded_with_its_accuracy(tmp_path):
 @pytest.mark.parametrize("name", ["geopackage", "geopackage_of_several_layers", "shapefile", "geojson", "geoparquet"])
 @pytest.mark.parametrize("small_bytes", [0, 2**30])
 def test_where_selects_features_and_is_stored(name, small_bytes, tmp_path, monkeypatch):
-    monkeypatch.setattr(layers, "SMALL_BYTES", small_bytes)
+    monkeypatch.setattr(file_source, "SMALL_BYTES", small_bytes)
     maps = open_maps(FORMS[name](tmp_path), where="kind = 'road'")
     again = Maps.from_json(json.loads(json.dumps(maps.to_json())))
     assert length(maps) == length(again) == pytest.approx(length(open_maps(polygons_and_lines()[1])), rel=0.002)
@@ -288,6 +297,9 @@ def test_what_is_no_map_is_named(tmp_path, monkeypatch):
     (tmp_path / "map.geojson.gz").write_bytes(gzip.compress(MAP.to_json().encode()))
     (tmp_path / "wide.geojson").write_text(MAP.to_json(), encoding="utf-16")
     (tmp_path / "page.gpkg").write_text("<!DOCTYPE html><html>")
+    MAP.to_wkt().to_csv(tmp_path / "pandas.csv")
+    (tmp_path / "saved").mkdir()
+    (tmp_path / "saved/map.geojson").write_bytes((tmp_path / "export.json").read_bytes())
     (tmp_path / "outer/inner").mkdir(parents=True)
     for maps, words in (
         (tmp_path / "map.geojson.gz", "unpack"),
@@ -300,6 +312,8 @@ def test_what_is_no_map_is_named(tmp_path, monkeypatch):
         (7, "not a int"),
         (tmp_path / "lone.shp", r"\.shx"),
         (tmp_path / "export.json", "Overpass answer.*osmtogeojson"),
+        (tmp_path / "saved", "Overpass answer"),
+        (tmp_path / "pandas.csv", "name its column.*WKT"),
         (tmp_path / "export.osm", "Overpass answer"),
         (tmp_path / "streets.graphml", "GraphML.*convert"),
         (tmp_path / "table.csv", "no layer with geometry"),

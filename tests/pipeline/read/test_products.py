@@ -8,8 +8,9 @@ import pytest
 import rasterio
 import tifffile
 from known_results import SHIFT, known_result, opened, run, speckle
-from product_forms import halves, snap, snap_i_and_q
-from scene_forms import SIM, counts, safe_folder, single_look, write
+from product_forms import halves, iceye_slc, snap, snap_i_and_q
+from pyproj import Transformer
+from scene_forms import SIM, counts, decibels, safe_folder, single_look, write
 
 import sar2map
 from sar2map import InputError
@@ -31,6 +32,27 @@ def test_both_i_and_q_reach_every_output(tmp_path):
     ):
         with opened(path) as file:
             np.testing.assert_array_equal(file.read(), [single_look().real, single_look().imag])
+
+
+def test_an_iceye_slc_is_registered_from_its_rpcs(tmp_path):
+    result = sar2map.register(iceye_slc(tmp_path).path, SIM.map, model="affine")
+    paths = result.write(tmp_path / "out", outputs="vrt")
+    assert json.loads((tmp_path / "out/result.json").read_text())["detected"]["scene"]["georeferencing"] == "RPCs"
+    with opened(paths["vrt"]) as file:
+        np.testing.assert_array_equal(file.read(), [single_look().real, single_look().imag])
+        gcps, crs = file.gcps
+    pixels, xy = np.hsplit(np.array([(gcp.col, gcp.row, gcp.x, gcp.y) for gcp in gcps]), 2)
+    truth = sar2map.register(write(tmp_path / "clean.tif", SIM.image), SIM.map, model="affine")
+    found = Transformer.from_crs(crs, SIM.crs, always_xy=True).transform(*xy.T)
+    np.testing.assert_allclose(found, truth.pixel_to_map(*pixels.T), atol=5)
+
+
+def test_i_without_q_is_named(tmp_path):
+    with open_scene(half := write(tmp_path / "i_VV.tif", single_look().real)) as scene:
+        assert "only I or only Q" in scene.flaw
+    for path, units in ((half, "db"), (write(tmp_path / "part_i.tif", decibels()), None)):
+        with open_scene(path, units=units) as scene:
+            assert scene.flaw is None
 
 
 def test_a_sentinel_1_slc_in_bursts_is_named(tmp_path):

@@ -15,6 +15,7 @@ from scene_forms import FORMS, SIDE, SIM, control_points, counts, decibels, pict
 from sar2map.data import simulate
 from sar2map.pipeline.errors import InputError
 from sar2map.pipeline.read import scene as scene_module
+from sar2map.pipeline.read import validity
 from sar2map.pipeline.read.scene import open_scene
 
 WHOLE = (0, 0, SIDE, SIDE)
@@ -119,6 +120,27 @@ def test_zeros_in_dark_water_are_data_and_a_thin_border_is_not(nodata, tmp_path)
     found = read(write(tmp_path / "scene.tif", image, nodata=nodata))
     assert np.isfinite(found[1:, :-2]).all()
     assert np.isnan(found[:, -2:]).all() and np.isnan(found[0]).all()
+
+
+@pytest.mark.parametrize("holes", [True, False])
+def test_fill_is_the_runs_that_are_long_or_reach_a_filled_edge(holes, monkeypatch):
+    def runs(line):
+        return [np.s_[a:b] for a, b in np.flatnonzero(np.diff(line, prepend=False, append=False)).reshape(-1, 2)]
+
+    monkeypatch.setattr(validity, "STRIDE_PX", 4)
+    rng = np.random.default_rng(0)
+    for share in np.linspace(0.5, 0.99, 60):
+        zero = rng.random(rng.integers(2, 30, 2)) < share
+        rim, expected = np.zeros_like(zero), np.zeros_like(zero)
+        for edge in (np.s_[0], np.s_[-1], np.s_[:, 0], np.s_[:, -1]):
+            for run in runs(zero[edge]):
+                rim[edge][run] |= run.stop - run.start >= validity.RIM_PX
+        longest = validity.HOLE_PX if holes else max(zero.shape)
+        for turned in (np.asarray, np.transpose):
+            for line, ends, marked in zip(*map(turned, (zero, rim, expected)), strict=True):
+                for run in runs(line):
+                    marked[run] |= run.stop - run.start >= longest or ends[run.start] or ends[run.stop - 1]
+        np.testing.assert_array_equal(validity.Fill(holes=holes).covers(~zero[None] * 1), expected)
 
 
 def test_a_lake_clipped_to_black_is_data_but_a_hole_is_not(tmp_path):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from map_forms import save
 
 from sar2map import InputError
-from sar2map.pipeline.read import layers
+from sar2map.pipeline.read import file_source
 from sar2map.pipeline.read.maps import open_maps
 
 BIG = 617700169958293503
@@ -52,7 +52,7 @@ def selected(given, where):
 @pytest.mark.parametrize("kind", FORMATS)
 @pytest.mark.parametrize("small_bytes", [0, 2**30])
 def test_each_condition_means_one_thing(stored, kind, small_bytes, monkeypatch):
-    monkeypatch.setattr(layers, "SMALL_BYTES", small_bytes)
+    monkeypatch.setattr(file_source, "SMALL_BYTES", small_bytes)
     for where, rows in {
         "kind = 'road'": [0],
         "\"KIND\" IN ('Road', 'rail')": [1, 2],

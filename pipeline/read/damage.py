@@ -1,0 +1,88 @@
+"""Naming what is wrong with a file: a cut that GDAL would pass over in silence, or a kind that is no map."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from sar2map.pipeline.errors import InputError
+from sar2map.pipeline.read.files import UNREADABLE, is_local, open_bytes, quietly, read_bytes
+
+PROMISES: dict[bytes, Callable[[bytes], int]] = {  # how a file begins, and the length that its header gives
+    b"\0\0\x27\x0a": lambda head: 2 * int.from_bytes(head[24:28]),  # a shapefile
+    b"SQLite format 3": lambda head: int.from_bytes(head[16:18]) * int.from_bytes(head[28:32]),  # or a GeoPackage
+}
+FOREIGN = {  # how a file begins that is often taken for a map, what it is, and how to make one of it
+    rb'(?s)^\W*\{(?!.*"features").*"(osm3s|elements)"\s*:|<osm [^>]*Overpass': "an Overpass answer: convert it with "
+    "osmtogeojson, or export GeoJSON from Overpass Turbo",
+    rb"<graphml": "GraphML: convert it, for example with OSMnx's load_graphml and save_graph_geopackage",
+    rb"^(\x1f\x8b|7z\xbc|Rar!)": "a packed file that is no zip: unpack it",
+    rb"^PAR1|^ARROW1": "not complete GeoParquet under a name that ends in .parquet: save it as that",
+    rb"^(\xff\xfe|\xfe\xff)": "text in UTF-16: save it as UTF-8",
+    rb"(?i)^\s*<(!doctype )?html": "a web page, as a failed download leaves: download it again",
+    rb"(?s)^(?!.*WKT).*(LINESTRING|POLYGON)[ ZM]*\(": "a table: name its column of geometry WKT",
+}
+
+
+def name_other(file: str) -> None:
+    """Raise if a file that gave no lines is something else that can be named."""
+    head = _head(file)[0]
+    for start, advice in FOREIGN.items():
+        if re.search(start, head):
+            raise InputError(f"The map {file} is {advice}.") from None
+
+
+def check_length(file: str, promised: int = 0) -> None:
+    """Against its own header, or what another has `promised`. GDAL reads what is missing as zeros or as no geometry."""
+    head, length = _head(file)
+    promised = next((promise(head) for start, promise in PROMISES.items() if head.startswith(start)), promised)
+    if head and length < promised:
+        raise _truncated(file, f"its header promises {promised:,} bytes")
+    if head.startswith((b"CDF\1", b"CDF\2")) and Path(file).is_file():
+        from scipy.io import netcdf_file
+
+        try:
+            with quietly():
+                netcdf_file(file).close()  # which maps every variable, and reads none
+        except (ValueError, IndexError):
+            raise _truncated(file, "it ends before its variables do") from None
+
+
+def check_last_line(file: str, has_last_geometry: bool) -> None:
+    """Of a GeoJSON sequence or a CSV table. A cut between lines, or in a last plain field, leaves a sound file."""
+    head, is_table = _head(file)[0], file.lower().endswith((".csv", ".tsv"))
+    if not (head if is_table else re.match(rb"\W*\{", head)):
+        return
+    text = read_bytes(file)
+    if is_table:
+        rows = re.sub(rb'"[^"]*"', b"", text).split(b"\n")
+        comma = max(b",;\t", key=rows[0].count)
+        is_short = b'"' in rows[-1] or rows[-1].count(comma) < rows[0].count(comma) or not has_last_geometry
+        is_cut = is_short and not text.endswith(b"\n")
+    else:
+        first, _, rest = text.strip().partition(b"\n")
+        is_cut = bool(rest) and _is_json(first) and not _is_json(rest.rpartition(b"\n")[2])
+    if is_cut:
+        raise _truncated(file, "its last line is not a whole feature")
+
+
+def _head(file: str) -> tuple[bytes, int]:
+    """Its first bytes and its length; nothing unless it is local."""
+    if is_local(file):
+        with suppress(*UNREADABLE), open_bytes(file) as (stream, length):
+            return stream.read(4096), length
+    return b"", 0
+
+
+def _is_json(line: bytes) -> bool:
+    try:
+        return bool(json.loads(line.strip(b"\x1e")))
+    except ValueError:
+        return False
+
+
+def _truncated(file: str, sign: str) -> InputError:
+    return InputError(f"{file} is truncated: {sign}; download or copy it again.")
