@@ -32,9 +32,9 @@ class Paths:
         blobs = geometries[present].tolist()
         ends = np.cumsum(np.fromiter(map(len, blobs), np.int64, len(blobs)))
         wkb = np.frombuffer(b"".join(blobs), np.uint8)
-        xy, table = np.empty(len(wkb), np.uint8), np.zeros((3, len(wkb) // SHORTEST_BYTES + 2), np.int64)
-        starts, owners, areal = table[:, : _parse(wkb, ends, xy, *table) + 1].copy()
-        xy = xy[: 16 * starts[-1]].view("<f8").reshape(-1, 2)
+        copied, table = np.empty(len(wkb), np.uint8), np.zeros((3, len(wkb) // SHORTEST_BYTES + 2), np.int64)
+        starts, owners, areal = table[:, : _parse(wkb, ends, copied, *table) + 1].copy()
+        xy = copied[: 16 * starts[-1]].view("<f8").reshape(-1, 2)
         return cls(xy, starts, np.asarray(ids, np.int64)[present][owners[:-1]], areal[:-1].astype(bool))
 
     @cached_property
