@@ -9,7 +9,6 @@ import math
 from functools import lru_cache
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from sar2map.solvers.compute import Array, helper, kernel
 from sar2map.solvers.field.spline import Warp, spline_weights
@@ -61,6 +60,8 @@ class ThinPlate:
         return self._bending(at) @ self.weights[:-3] + at @ self.weights[-3:-1] + self.weights[-1] + self.mean
 
     def _bending(self, at: Array) -> Array:
+        from scipy.spatial.distance import cdist
+
         squared = cdist(at, self.knots, "sqeuclidean")
         return squared * np.log(squared + 1e-300)
 
