@@ -37,7 +37,7 @@ def write_geopackage(registration: Registration, scene: Scene, maps: Maps, path:
     for name, shapes, columns in _scene_layers(registration, *tie_points(registration, ties, names)):
         write_shapes(path, name, shapes, crs, columns)
     titles, sightings = free_names([f"map_{name}" for name in names], []), Sightings(registration, scene, ties)
-    geometry_type = "Unknown" if max(registration.size) > CHUNK_PX else None  # a later chunk may hold any
+    geometry_type = "Unknown" if _is_chunked(registration) else None  # a later chunk may hold any
     dimensions: dict[str, set[int]] = {}
     for k, frame, is_first in _features_in_scene(registration, maps):
         if abandoned.is_set():
@@ -125,13 +125,18 @@ def _by_sighting(dimensions: set[int]) -> list[Rule]:
     ]
 
 
+def _is_chunked(registration: Registration) -> bool:
+    """A scene that is not much over one chunk is taken whole, so that its map's layers keep their geometry type."""
+    return max(registration.size) > 1.5 * CHUNK_PX
+
+
 def _features_in_scene(registration: Registration, maps: Maps) -> Iterator[tuple[int, Any, bool]]:
     """Each feature that touches the placed scene, once: a layer's index, a frame, and whether it is its first."""
     assert registration.georeferencing and registration.transform
     footprint = Placement.of(registration).footprint()
     shapely.prepare(footprint)
     left, top, right, bottom = bounding_box(registration.transform(lattice(registration.size, 33)), 2)
-    side = CHUNK_PX if max(registration.size) > CHUNK_PX else max(right - left, bottom - top)
+    side = CHUNK_PX if _is_chunked(registration) else max(right - left, bottom - top)
     done = [np.empty(0, np.int64) for _ in maps.layers]
     for x0, y0, x1, y1 in tiles((right - left, bottom - top), side):
         box = left + x0, top + y0, left + x1, top + y1
