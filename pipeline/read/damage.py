@@ -10,6 +10,7 @@ from pathlib import Path
 
 from sar2map.pipeline.errors import InputError
 from sar2map.pipeline.read.files import UNREADABLE, is_local, open_bytes, quietly, read_bytes
+from sar2map.solvers.compute import Array
 
 PROMISES: dict[bytes, Callable[[bytes], int]] = {  # how a file begins, and the length that its header gives
     b"\0\0\x27\x0a": lambda head: 2 * int.from_bytes(head[24:28]),  # a shapefile
@@ -51,22 +52,21 @@ def check_length(file: str, promised: int = 0) -> None:
             raise _truncated(file, "it ends before its variables do") from None
 
 
-def check_last_line(file: str, has_last_geometry: bool) -> None:
-    """Of a GeoJSON sequence or a CSV table. A cut between lines, or in a last plain field, leaves a sound file."""
-    head, is_table = _head(file)[0], file.lower().endswith((".csv", ".tsv"))
-    if not (head if is_table else re.match(rb"\W*\{", head)):
-        return
-    text = read_bytes(file)
-    if is_table:
-        rows = re.sub(rb'"[^"]*"', b"", text).split(b"\n")
-        comma = max(b",;\t", key=rows[0].count)
-        is_short = b'"' in rows[-1] or rows[-1].count(comma) < rows[0].count(comma) or not has_last_geometry
-        is_cut = is_short and not text.endswith(b"\n")
-    else:
-        first, _, rest = text.strip().partition(b"\n")
-        is_cut = bool(rest) and _is_json(first) and not _is_json(rest.rpartition(b"\n")[2])
-    if is_cut:
-        raise _truncated(file, "its last line is not a whole feature")
+def check_lines(file: str, geometries: Array) -> None:
+    """Against the WKB read from a GeoJSON sequence or a CSV table. A cut between lines leaves a sound file."""
+    head = _head(file)[0]
+    if head and file.lower().endswith((".csv", ".tsv")):
+        rows = re.split(rb"[\r\n]", re.sub(rb'"[^"]*"', b"_", read_bytes(file)))
+        comma, last = max(b",;\t", key=rows[0].count), rows[-1]  # empty if the file ends a line
+        if last and (b'"' in last or last.count(comma) < rows[0].count(comma) or not all(geometries[-1:])):
+            raise _truncated(file, "its last row is not whole")
+    elif re.match(rb"\W*\{", head):
+        lines = list(filter(bytes.strip, read_bytes(file).splitlines()))
+        if len(lines) > max(len(geometries), 1) and _is_json(lines[0]):
+            raise InputError(
+                f"Only {len(geometries):,} of the {len(lines):,} lines of {file} are read as features: copy it again "
+                f"if it is truncated, and else give it as GeoJSONSeq:{file}."
+            )
 
 
 def _head(file: str) -> tuple[bytes, int]:

@@ -21,7 +21,7 @@ from pyogrio.errors import DataLayerError, DataSourceError
 from sar2map.pipeline.credentials import public
 from sar2map.pipeline.errors import InputError
 from sar2map.pipeline.read.condition import Condition
-from sar2map.pipeline.read.damage import check_last_line, name_other
+from sar2map.pipeline.read.damage import check_lines, name_other
 from sar2map.pipeline.read.files import quietly, root_cause, suffix
 from sar2map.pipeline.read.layers import EVERYWHERE, Source
 from sar2map.pipeline.read.paths import Bounds, Paths, enclosing, touching
@@ -54,7 +54,7 @@ class FileSource(Source):
                 self.crs, self.count, self.bounds = info["crs"], info["features"], info["total_bounds"] or EVERYWHERE
                 return
         meta, ids, wkb, _ = self._call(pyogrio.raw.read, columns=[], force_2d=True, return_fids=True)
-        check_last_line(file, all(wkb[-1:]))
+        check_lines(file, wkb)
         kept = self._meeting(ids)
         self._whole, self.crs, self.count = Paths.from_wkb(wkb[kept], ids[kept]), meta["crs"], len(ids[kept])
         if absent := (~wkb[kept].astype(bool)).sum():

@@ -25,7 +25,7 @@ CONTAINER_SUFFIXES = (".h5", ".hdf5", ".he5", ".nc", ".nc4")  # and these, where
 SUBFOLDERS = ("metadata", "imagery", "IMAGEDATA")  # of RCM and TerraSAR-X
 HEADER = re.compile(r"(?i)(^|/)(manifest\.safe|product\.xml|(TSX|TDX|PAZ)1_SAR[^/]*\.xml)$")  # opens as the product
 PREVIEW = re.compile(r"(?i)preview|quick.?look|browse|thumb|auxraster|tie_point_grids|(?<![a-z])qlk?(?![a-z])")
-BACKSCATTER = re.compile(r"sigma|gamma|beta|amplitude|intensity|backscatter", re.IGNORECASE)
+BACKSCATTER = re.compile(r"sigma|gamma|beta|amplitude|intensity|backscatter|^s_i$", re.IGNORECASE)  # s_i is ICEYE's
 BURSTS_FILE = re.compile(r"s1[a-z]-[ie]w\d-slc-[^/]*-\d{3}\.tiff$")
 MOST_TRIED = 8  # rasters of one product that are looked into when their names do not decide
 

@@ -117,7 +117,7 @@ def rpc_group():
 
 @form
 def iceye_slc(folder):
-    others = {"dc_estimate_coeffs": np.ones((10, 4)), "local_incidence_angle": incidence()[0], "look_side": "right"}
+    others = {f"coeffs_{k}": np.ones((10, 4)) for k in range(9)} | {"local_incidence_angle": incidence()[0]}
     return Stored(hdf5(folder / "ICEYE_SLC.h5", halves("s_i", "s_q") | rpc_group() | others), "complex", [1, 2])
 
 

@@ -1,5 +1,6 @@
 """A file that was cut short is an error, in every format, and a sound one is not taken for cut."""
 
+import json
 import shutil
 
 import numpy as np
@@ -70,6 +71,14 @@ def test_a_flatgeobuf_that_is_cut_between_two_features_is_named(tmp_path):
     path.write_bytes(path.read_bytes()[:size])
     with pytest.raises(InputError, match="complete"):
         vertices(path)
+
+
+def test_a_sequence_that_gdal_takes_for_one_feature_is_named_with_a_remedy_that_works(tmp_path):
+    path = tmp_path / "map.geojsonl"
+    path.write_text("\n".join(json.dumps(each, sort_keys=True) for each in LINES.iterfeatures()))
+    with pytest.raises(InputError, match="Only 1 of the 40 lines") as caught:
+        vertices(path)
+    assert vertices(str(caught.value).split()[-1].rstrip(".")) == len(LINES.get_coordinates())
 
 
 @pytest.mark.parametrize("separator", ",;")
