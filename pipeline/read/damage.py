@@ -85,4 +85,4 @@ def _is_json(line: bytes) -> bool:
 
 
 def _truncated(file: str, sign: str) -> InputError:
-    return InputError(f"{file} is truncated: {sign}; download or copy it again.")
+    return InputError(f"{file} is truncated and cannot be read ({sign}): download or copy it again.")

@@ -89,8 +89,9 @@ class FileSource(Source):
         with self._batches(bbox=self._bbox(within), datetime_as_string=True) as (meta, batches):
             table = batches.read_all()
         ids, at = table[0].to_numpy(), table.schema.get_all_field_indices(meta["geometry_name"] or "wkb_geometry")[-1]
-        kept = self._meeting(ids, within)
-        ids, table = ids[kept], table.filter(kept)
+        if self.where:
+            kept = self._meeting(ids, within)
+            ids, table = ids[kept], table.filter(kept)
         try:
             shapes = shapely.from_wkb(table[at].to_numpy(), on_invalid="fix")
         except NotImplementedError:  # curves, which only pyogrio's other reader turns into lines
