@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 from scipy import ndimage
 
-from sar2map.pipeline.fit.fit import Fit, fit_matches
+from sar2map.pipeline.fit.fit import PLAINLY_FLAT, Fit, fit_matches
 from sar2map.pipeline.fit.hypothesis import Hypothesis, closest
-from sar2map.pipeline.fit.regrow import loosened, regrown
+from sar2map.pipeline.fit.regrow import hopped, loosened, regrown
 from sar2map.pipeline.judge.survey import FAINT_SCORE, Survey
 from sar2map.pipeline.match.lines import match_lines
 from sar2map.pipeline.match.overlay import Overlay
@@ -22,9 +22,9 @@ MOST_ROUNDS = 6
 SETTLED_PX = 3.0  # after a round that moves the map by less, another would find the same matches
 STEADY = 0.75  # a bend is steady if a polynomial leaves less than this share of what a plane does
 MOST_HEALINGS = 2
-WORTH_HEALING = 40.0  # with a lower score the sound parts are too faint to guide the others
-WORTH_LOOSENING = 20.0  # and with less than this, a fresh start would only find more of chance
-SORE_SHARES = (0.02, 0.5)  # of the map: less is not worth healing, and more leaves too little to heal it from
+WORTH_HOPPING = 40.0  # with a higher score the map lies on the right side of its streets
+WORTH_LOOSENING = 20.0  # with less than this, a fresh start would only find more of chance
+SORE_SHARE = 0.02  # of the map: less is not worth healing
 WORTH_PURSUING = 0.55  # of the score to beat: further rounds and finer relief seldom make up more
 
 
@@ -37,21 +37,28 @@ def align(overlay: Overlay, start: Transform, trend: Trend, solver: Solver, to_b
         again = _settle(overlay, bent, replace(trend, model="polynomial"), solver, WORTH_PURSUING * found.score)
         found = again if again and again.score > found.score else found
     for _ in range(MOST_HEALINGS):
-        healed = _healed(found, solver) if found.score >= max(to_beat, WORTH_HEALING) else None
+        healed = _healed(found, solver) if found.score >= to_beat else None
         if healed is None:
             break
         found = healed
-    if found.score >= to_beat and (grown := _started_afresh(found)):
-        hypotheses = [found.hypotheses[0], grown] if grown.posterior.relief else [grown]
-        found = Fit(overlay, match_lines(overlay, grown.transform, solver), hypotheses)
-        return _settle(overlay, grown.transform, trend, solver, 0.0, found)
+    for afresh in (_hopped, _started_afresh):
+        if found and found.score >= to_beat and (better := afresh(found)):
+            hypotheses = [found.hypotheses[0], better] if better.posterior.relief else [better]
+            found = Fit(overlay, match_lines(overlay, better.transform, solver), hypotheses)
+            found = _settle(overlay, better.transform, trend, solver, 0.0, found)
     return found
+
+
+def _hopped(fit: Fit) -> Hypothesis | None:
+    return hopped(fit) if fit.score < WORTH_HOPPING else None
 
 
 def _started_afresh(fit: Fit) -> Hypothesis | None:
     if fit.score >= FAINT_SCORE:
         return regrown(fit) if fit.best.is_pliable else None
-    return loosened(fit) if fit.score > WORTH_LOOSENING and len(fit.hypotheses) > 1 else None
+    return (
+        loosened(fit) if fit.score > WORTH_LOOSENING and (len(fit.hypotheses) > 1 or fit.score < PLAINLY_FLAT) else None
+    )
 
 
 def _healed(fit: Fit, solver: Solver) -> Fit | None:
@@ -61,7 +68,7 @@ def _healed(fit: Fit, solver: Solver) -> Fit | None:
         return None
     survey = Survey.of(overlay, fit.best)
     sore = survey.islands | survey.in_flanks
-    if not SORE_SHARES[0] < survey.share_of_map(sore) < SORE_SHARES[1]:
+    if survey.share_of_map(sore) < SORE_SHARE:
         return None
     dropped = survey.at(ndimage.binary_dilation(sore), midpoints(overlay.lines.segments))
     labelling = fit.labelling._replace(labels=np.where(dropped, NULL, fit.labelling.labels))

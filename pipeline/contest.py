@@ -27,7 +27,6 @@ from sar2map.solvers.problem import Solver
 
 CONTENDER = 0.7  # a pose that scores this share of the best is solved too: it may win, or be the rival
 MOST_CONTENDERS, LONG_SHOTS = 5, 2
-POSE_LOSS = 3.0  # log odds that a faint pose may gain once it is solved
 POSE_PX = 2.0  # how well the vote places a view
 SAME_PLACE_PX = 4.0  # two placements nearer than this, in multilooked pixels, are one
 
@@ -93,7 +92,7 @@ class _Entry:
 
     def is_new(self, fits: Sequence[Fit]) -> bool:
         pose = self.candidate.transform, self.candidate.georeferencing
-        return all(np.percentile(gaps_px(fit, *pose), 90) > SAME_PLACE_PX + 2 * _bend_px(fit) for fit in fits)
+        return all(np.percentile(gaps_px(fit, *pose), 90) > SAME_PLACE_PX for fit in fits)
 
 
 def contend(contest: Contest, candidates: Sequence[Candidate], maps: Maps, is_placed: bool, solver: Solver) -> Contest:
@@ -132,7 +131,7 @@ def _long_shots(entries: Sequence[_Entry], fits: Sequence[Fit]) -> list[_Entry]:
     """In a faint scene the vote says little, so the image is asked about the poses that it passed over."""
     to_beat = max([0.0, *(fit.merit for fit in fits)])
     shown = sorted(zip(parallel_map(lambda each: each.merit, entries), entries, strict=True), key=lambda pair: -pair[0])
-    least = CONTENDER * to_beat - POSE_LOSS
+    least = CONTENDER * to_beat
     return [each for merit, each in shown if merit > (least if each.is_new(fits) else to_beat + 1)][:LONG_SHOTS]
 
 
@@ -148,15 +147,6 @@ def are_apart(fit: Fit, other: Fit) -> bool:
 
 def _gaps_between(fit: Fit, other: Fit) -> Array:
     return gaps_px(fit, other.transform.scaled(other.overlay.view.looks), other.overlay.georeferencing)
-
-
-def _bend_px(fit: Fit) -> float:
-    """How far a fit departs from any plane, which is all that a pose can be."""
-    points = fit.best.clues.points[::10]
-    if not fit.transform.warp or not len(points):
-        return 0.0
-    design, placed = np.column_stack([points, np.ones(len(points))]), fit.transform(points)
-    return float(np.percentile(np.linalg.norm(placed - design @ np.linalg.lstsq(design, placed)[0], axis=1), 90))
 
 
 def gaps_px(fit: Fit, transform: Transform, georeferencing: Georeferencing) -> Array:

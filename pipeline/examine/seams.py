@@ -34,7 +34,6 @@ RIM_DIRECTIONS = 6  # in a faint scene no part can be seen to lag, so its whole 
 RIM_SHARE = 0.12  # as deep as this share of its support
 CLEARLY = 0.8  # what gains less than this share of another is clearly worse
 STEP_SHARE = 0.4  # of a relief's variance, if one straight step explains that much
-LARGER_PART = 0.25  # of the score, which the largest part of a mosaic would have alone
 SEAM_GAIN = 0.08  # of the score: on a regular grid, a part that the map has wrong gains less by lying a period away
 STEP_GAIN = 0.15  # of a plane's, for a jump so small that a town's layover could make it
 SEEN_ODDS = 12.0  # log odds in favour of a seam that runs along a break in the image
@@ -120,7 +119,7 @@ def _bases(fit: Fit) -> list[Hypothesis]:
             larger = points[beyond == (beyond.mean() > 0.5)]
             plane = closest(larger, best.transform(larger) - larger, best.posterior.trend)
             flat = try_on_image(fit.overlay, plane, 0.5, best.posterior.trend, rounds=2)  # more would tilt it again
-    return [each for each in dict.fromkeys((flat, best)) if each.score > LARGER_PART * fit.score]
+    return [each for each in dict.fromkeys((flat, best)) if each.score > 0]
 
 
 def _pieced(fit: Fit, base: Hypothesis, suspect: Suspect, solver: Solver) -> Fit | None:
@@ -134,6 +133,8 @@ def _pieced(fit: Fit, base: Hypothesis, suspect: Suspect, solver: Solver) -> Fit
         return pieced if pieced and pieced.score > fit.score else None
     # The parts of a mosaic fit as planes. Those of a mountain range hardly do.
     if pieced.hypotheses[0].score + FOUND < fit.score or pieced.best.estimate.noise.shown < SELDOM_SHOWN:
+        return None
+    if pieced.best.remainder < fit.best.remainder + SUGGESTIVE:  # it only lays a straight road on the one beside it
         return None
     if np.linalg.norm(pieced.transform.seams[-1].jump) < STRAY_PX:
         least = max((1 + STEP_GAIN) * fit.hypotheses[0].score, fit.score + FOUND)

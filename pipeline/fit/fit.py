@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import softmax
 
 from sar2map.pipeline.fit.clues import tie_clues
-from sar2map.pipeline.fit.hypothesis import Hypothesis, average, closest, transform_of, try_on_image
+from sar2map.pipeline.fit.hypothesis import Hypothesis, average, transform_of, try_on_image
 from sar2map.pipeline.match.lines import Labelling
 from sar2map.pipeline.match.overlay import Overlay
 from sar2map.pipeline.transform import Transform
@@ -26,9 +26,8 @@ TIE_NOISE = Noise(shown=0.9, scatter_px=0.7)
 CHANCE_GAINS = dict(zip(TIERS, (0.008, 0.008, 0.016, 0.022), strict=True))
 RELIEF_SLACK_PX = 2.5  # how far the matches may have misled a relief
 TIE_ROUNDS = 5  # the image finishes what these leave
-HOPELESS = -7.0  # a relief that trails the plane by this much will not catch up at another tier
 PLAINLY_FLAT = 80.0  # no relief is tried where a plane has this much evidence,
-FLAT_DISPERSION, FLAT_SCATTER_PX = 2.2, 1.0  # its pieces neither pull together in patches nor scatter widely,
+FLAT_DISPERSION = 2.2  # its pieces do not pull together in patches,
 FLAT_DISSENT, DISSENT_PX = 0.02, 4.0  # and the solver found next to no matches away from it
 USUAL_RELIEF_PX = 5.0  # until its size is learnt
 CAUTION = 0.02  # the share of the evidence by which two accounts can differ through the faults of map and model alone
@@ -42,17 +41,13 @@ class Fit:
 
     @cached_property
     def weights(self) -> Array:
-        """The probability of each hypothesis."""
-        return self.weighed(1.0)
-
-    def weighed(self, severity: float) -> Array:
-        """The same, if a relief is charged this share of what it could gain by chance."""
+        """The probability of each hypothesis. A relief is charged what it could gain by chance."""
         scores = np.array([each.score for each in self.hypotheses])
         doubt = 1 + CAUTION * max(scores[0], 0.0) / 4
         chance = np.array(
             [CHANCE_GAINS[each.posterior.relief.tier] for each in self.hypotheses if each.posterior.relief]
         )
-        scores[1:] -= np.maximum(CAUTION * scores[0], severity * chance * self.hypotheses[0].estimate.weight)
+        scores[1:] -= np.maximum(CAUTION * scores[0], chance * self.hypotheses[0].estimate.weight)
         return softmax(scores / doubt)
 
     @property
@@ -107,13 +102,7 @@ def fit_matches(
     )
     flat = max(flat, other, key=lambda each: each.score)
     relief = (earlier and earlier.best.posterior.relief) or usual_relief(trend.box)
-    reliefs = _climb(overlay, ties, trend, relief, flat.score, least)
-    best = max(reliefs, key=lambda each: each.score)
-    if not best.is_pliable and best.score > flat.score + PLAINLY_FLAT:  # so slight a relief only mended a bad plane
-        points = best.clues.points[::4]
-        mended = try_on_image(overlay, closest(points, best.transform(points) - points, trend), 1.0, trend)
-        flat = max(flat, mended, key=lambda each: each.score)
-    return Fit(overlay, labelling, [flat, *reliefs])
+    return Fit(overlay, labelling, [flat, *_climb(overlay, ties, trend, relief, max(flat.score, least))])
 
 
 def usual_relief(box: Array) -> Relief:
@@ -135,14 +124,11 @@ def _or_shifted(overlay: Overlay, flat: Hypothesis) -> Hypothesis:
 
 def _is_plainly_flat(ties: Clues, flat: Hypothesis) -> bool:
     dissent = (np.abs(flat.posterior.along(ties.points, ties.normals)[0] - ties.centres) > DISSENT_PX).mean()
-    is_tight = flat.estimate.dispersion < FLAT_DISPERSION and flat.estimate.noise.scatter_px < FLAT_SCATTER_PX
-    return flat.score > PLAINLY_FLAT and is_tight and dissent < FLAT_DISSENT
+    return flat.score > PLAINLY_FLAT and flat.estimate.dispersion < FLAT_DISPERSION and dissent < FLAT_DISSENT
 
 
-def _climb(
-    overlay: Overlay, ties: Clues, trend: Trend, relief: Relief, flat_score: float, least: float
-) -> list[Hypothesis]:
-    """Try one tier of relief, then finer ones for as long as they gain, or else coarser ones."""
+def _climb(overlay: Overlay, ties: Clues, trend: Trend, relief: Relief, least: float) -> list[Hypothesis]:
+    """Try one tier of relief, then finer ones for as long as they gain, or else coarser ones; none if it is under `least`."""
 
     def attempt(relief: Relief) -> Hypothesis:
         known = propagate(ties, trend, relief, ties.centres, np.full(len(ties.centres), 1.5**2), TIE_NOISE, TIE_ROUNDS)
@@ -153,8 +139,7 @@ def _climb(
         return try_on_image(overlay, transform_of(known), RELIEF_SLACK_PX, trend, known.relief.simplified(), known)
 
     found = [last := attempt(relief)]
-    assert last.posterior.relief
-    if last.score < max(flat_score + (0 if last.posterior.relief.is_least else HOPELESS), least):
+    if last.score < least:
         return found
     for step in (1, -1):
         while last.posterior.relief and (further := last.posterior.relief.stepped(trend.box, step)):

@@ -24,7 +24,8 @@ RELIEF_ODDS = -3.0  # log prior: most scenes are flat, and a relief's size and d
 ROUGH_ODDS = -6.0  # and a rough one can follow the faults of any one line
 SEAM_ODDS = -5.0  # log prior of a seam on one of the few hundred lines that can be told apart
 SLIGHT_RELIEF_PX = 1.5  # as large as the faults of a good map
-FREE_LINES = 3  # an affine can lay any three straight lines on any others, however long, so they prove nothing
+# An affine can lay any three straight lines on any others, however long, so they prove nothing. A shift or a jump, two.
+FREE_LINES = 3
 IN_LINE_PX = 2.0
 STRAIGHT_WORTH = 12.0  # the most that they count for in a contest: about what it costs to choose a plane
 DECIMALS_PX = 3  # of a warp's coefficients, which keeps a fine one small in the record
@@ -73,6 +74,11 @@ class Hypothesis:
         return self.score - max(self.on_straight_lines - STRAIGHT_WORTH, 0.0)
 
     @property
+    def remainder(self) -> float:
+        """The score without them."""
+        return self.score - self.on_straight_lines
+
+    @property
     def is_pliable(self) -> bool:
         """Whether it has a relief that can bend from one line to the next."""
         return self.relief_px > SLIGHT_RELIEF_PX
@@ -86,7 +92,8 @@ class Hypothesis:
     def on_straight_lines(self) -> float:
         """How much of the score comes from the few straight lines that bring most."""
         pieces, support, total = self.pieces, self.estimate.support.copy(), 0.0
-        for _ in range(FREE_LINES if len(support) else 0):
+        count = FREE_LINES - (self.transform.model == "shift") + 2 * len(self.transform.seams)
+        for _ in range(count if len(support) else 0):
             line = pieces.on_map[pieces.parents == np.bincount(pieces.parents, support).argmax()][:1]
             if not len(line):
                 break

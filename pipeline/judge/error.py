@@ -6,6 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from sar2map.pipeline.examine.examination import Examination
+from sar2map.pipeline.examine.seek import FOUND
 from sar2map.pipeline.fit.fit import USUAL_RELIEF_PX, Fit
 from sar2map.pipeline.judge.survey import CELL_PX, CUT_SLACK, SELDOM_SHOWN, WIDE_SCATTER_PX, Survey
 from sar2map.solvers.compute import Array
@@ -15,12 +16,10 @@ SHARED = 0.05  # of the scatter of single lines: what all of them may share, as 
 # A posterior about one peak of each clue knows nothing of the others. These are set so that the stated errors hold.
 INFLATION, ROLLING_INFLATION, ROUGH_INFLATION = 1.1, 1.2, 2.0
 DISPERSION_POWER = 1.5  # under a plane, errors that a patch shares are also shared, in part, with the next
-FAINTNESS, MOST_FAINT = 100.0, 3.0  # with this score the variance doubles, as other peaks then rival the one taken
-SUSPECTED = 0.5  # a relief with this share of the evidence that it needs to be followed counts in the error
+FAINTNESS = 100.0  # with this score the variance doubles, as other peaks then rival the one taken
 UNSEEN_SLOPE = 0.002  # how fast a displacement that no evidence shows may grow
 ISLAND_SLOPE = 0.3  # the same, where the map should show and does not: as steep as hills
 ROUNDING_PX = 12**-0.5  # a mosaic moves one part on to the whole pixels of another
-MOUNTAINS_M = 4000.0  # the most that relief displaces, at a slope of up to 1
 STRIP_BIAS_PX = 2.0  # the map's faults can differ by this much from one side of a strip to the other
 LARGE_FLANK = 0.03  # of the map
 UNKNOWN_PX = 150.0  # the error of a flank that does not show the map, and was not found elsewhere
@@ -29,14 +28,14 @@ UNKNOWN_PX = 150.0  # the error of a flank that does not show the map, and was n
 def covariances(fit: Fit, points: Array) -> Array:
     """The mean square error `(n, 2, 2)` of a fit's transform, over all the hypotheses."""
     total, moves = np.zeros((len(points), 2, 2)), fit.transform(points) - points
-    for weight, hypothesis in zip(fit.weighed(SUSPECTED), fit.hypotheses, strict=True):
+    for weight, hypothesis in zip(fit.weights, fit.hypotheses, strict=True):
         if weight > 1e-3:
             relief, (means, spread) = hypothesis.posterior.relief, hypothesis.posterior.at(points)
             factor = (ROUGH_INFLATION if relief.is_rough else ROLLING_INFLATION) if relief else INFLATION
             inflation = factor**2 * hypothesis.estimate.dispersion ** (1 if relief else DISPERSION_POWER)
             shared = (SHARED * hypothesis.estimate.noise.scatter_px) ** 2 * np.eye(2)
             total += weight * (inflation * spread + shared + (means - moves)[:, :, None] * (means - moves)[:, None])
-    total *= min(1 + FAINTNESS / max(fit.score, 1.0), MOST_FAINT)
+    total *= 1 + FAINTNESS / max(fit.score, FOUND)
     total += (USUAL_RELIEF_PX * max(1 - fit.best.estimate.noise.shown / SELDOM_SHOWN, 0.0)) ** 2 * np.eye(2)
     total += 2 * max(fit.best.estimate.noise.scatter_px**2 - WIDE_SCATTER_PX**2, 0.0) * np.eye(2)
     return total + bool(fit.transform.seams) * ROUNDING_PX**2 * np.eye(2)
@@ -59,7 +58,7 @@ def errors_m(examination: Examination, to_metres: Array) -> tuple[Array, Array]:
     """
     survey = examination.survey
     spread = covariances(examination.fit, survey.centres.reshape(-1, 2))
-    doubts_px = np.maximum(_silences_px(survey, float(np.linalg.norm(to_metres, 2))), _jumps_px(examination))
+    doubts_px = np.maximum(_silences_px(survey), _jumps_px(examination))
     confirmed = survey.confirmed & (doubts_px == 0)
     unseen_px = UNSEEN_SLOPE * _gaps_px(confirmed)
     errors = ce90(to_metres @ spread @ to_metres.T).reshape(confirmed.shape)
@@ -92,7 +91,7 @@ def _gaps_px(confirmed: Array) -> Array:
     )
 
 
-def _silences_px(survey: Survey, pixel_m: float) -> Array:
+def _silences_px(survey: Survey) -> Array:
     """How far off the parts may be that should show the map and do not.
 
     A small one may be a hill, no steeper than hills are. A large flank may be across a seam, and so may all that is
@@ -106,7 +105,7 @@ def _silences_px(survey: Survey, pixel_m: float) -> Array:
     depths_px = np.array([0, *ndimage.maximum(gaps_px * survey.mapped, parts, range(1, count + 1))])[parts]
     return np.where(
         unknown,
-        UNKNOWN_PX + np.minimum(gaps_px, MOUNTAINS_M / pixel_m),
+        UNKNOWN_PX + gaps_px,
         ISLAND_SLOPE * np.maximum(depths_px, gaps_px * (parts > 0)),
     )
 

@@ -10,7 +10,6 @@ import numpy as np
 from sar2map.pipeline.contest import Contest
 from sar2map.pipeline.examine.examination import Examination
 from sar2map.pipeline.fit.hypothesis import Hypothesis
-from sar2map.pipeline.judge.error import SUSPECTED
 from sar2map.pipeline.judge.findings import Findings
 from sar2map.pipeline.judge.survey import CELL_PX, FAINT_SCORE, SELDOM_SHOWN, WIDE_SCATTER_PX
 from sar2map.pipeline.registration import Check
@@ -68,8 +67,8 @@ def check_place(contest: Contest | None, is_pinned: bool = False) -> list[Check]
         ),
         _at_least(
             "variety",
-            "Log odds without the three best-matched straight lines, which an affine could fit anywhere",
-            best.score - best.on_straight_lines,
+            "Log odds without the few best-matched straight lines, which could be fitted anywhere",
+            best.remainder,
             LEAST_REMAINDER - credit,
         ),
     ]
@@ -90,10 +89,9 @@ def check_relief(examination: Examination) -> list[Check]:
     only its gentlest slopes, so a hint of rough ground is taken for usual hills.
     """
     fit, survey, clues = examination.fit, examination.survey, examination.fit.best.clues
-    is_faint, likeliest = fit.score < FAINT_SCORE, fit.hypotheses[int(fit.weighed(SUSPECTED).argmax())]
-    scatter_px = fit.best.estimate.noise.scatter_px
+    is_faint, scatter_px = fit.score < FAINT_SCORE, fit.best.estimate.noise.scatter_px
     is_scattered = scatter_px > WIDE_SCATTER_PX and fit.best.estimate.dispersion > PATCHY
-    is_hilly = is_faint and (likeliest.is_rough or is_scattered)
+    is_hilly = is_faint and (fit.best.is_rough or is_scattered)
     relief = fit.best.posterior.relief
     if not (is_hilly or relief):
         return []

@@ -67,11 +67,6 @@ class Relief:
     def is_steep(self) -> bool:
         return self.usual_slope > STEEP
 
-    @property
-    def is_least(self) -> bool:
-        """Whether it is as small as a relief may be."""
-        return bool(np.linalg.norm(self.axes[0]) < 1.05 * LEAST_PX)
-
     def places(self, points: Array) -> Array:
         return self.lattice.places(points[:, ::-1] if self.is_transposed else points)
 
