@@ -67,11 +67,11 @@ def respond(image: Array, sigma_px: float) -> Array:
         return np.zeros((*image.shape, LANES), np.float32)
     smoothed = smooth(image, math.sqrt(sigma_px**2 - STENCIL_PX**2))
 
-    def slopes() -> tuple[Array, ...]:
+    def slopes() -> tuple[Array, Array, Array]:
         gy, gx = (scharr(smoothed, axis=axis) for axis in (0, 1))  # twice the slope
         return gx, gy, _noise(gx, gy)
 
-    def curves() -> tuple[Array, ...]:
+    def curves() -> tuple[Array, Array, Array, Array]:
         yy, xy, xx = hessian_matrix(smoothed, sigma=0, use_gaussian_derivatives=False)
         trace, hx, hy = xx + yy + 0 * xy, xx - yy, 2 * xy
         trace[:2] = trace[-2:] = trace[:, :2] = trace[:, -2:] = np.nan
@@ -147,7 +147,7 @@ def _responses(
 
 
 @helper
-def saturate(strength: float) -> float:
+def saturate(strength: np.float32) -> np.float32:
     return strength / np.sqrt(np.float32(1) + strength * strength * np.float32(SATURATION**-2))
 
 

@@ -42,7 +42,7 @@ def kernel(function: F) -> F:
 
 def helper(function: F) -> F:
     """For a function that kernels call. It is compiled into them, and stays plain Python for any other caller."""
-    return cast(F, register_jitable(**_OPTIONS)(function))
+    return register_jitable(**_OPTIONS)(function)
 
 
 @cache

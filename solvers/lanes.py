@@ -7,15 +7,17 @@ C-contiguous array as if it were flat, and are not checked. Outside a kernel lan
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic, models, overload, register_model
+from numba import extending, types
+from numba.extending import models, overload, register_model
 
 from sar2map.solvers.compute import Array
 
 LANES = 8
+intrinsic: Callable[[Any], Any] = extending.intrinsic  # its stubs keep the first parameter, which callers leave out
 
 
 def load(array: Array, place: int) -> Array:
@@ -26,14 +28,14 @@ def store(array: Array, place: int, lanes: Array) -> None:
     array.ravel()[place : place + LANES] = lanes
 
 
-class _Lanes(types.Type):  # type: ignore[misc]
+class _Lanes(types.Type):
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
         super().__init__(f"lanes({dtype})")
 
 
 @register_model(_Lanes)
-class _Register(models.PrimitiveModel):  # type: ignore[misc]
+class _Register(models.PrimitiveModel):
     def __init__(self, manager: Any, lanes: _Lanes) -> None:
         super().__init__(manager, lanes, ir.VectorType(manager.lookup(lanes.dtype).get_value_type(), LANES))
 

@@ -54,17 +54,11 @@ class Problem:
         parents = Lists.from_pairs(
             theirs.lines.ravel(), np.repeat(np.arange(len(theirs.lines)), 2), len(self.model.lines)
         )
-        of_lines = np.bincount(
-            self.candidates.owners(), np.diff(parents.starts)[self.candidates.items], len(self.weights)
-        )
-        first, found = (
-            np.zeros(len(mine.points) + 1, np.int64),
-            np.empty(int(of_lines[mine.lines[:, 0]].sum()), np.int64),
-        )
-        marks, reach_px = (
-            (np.full(len(each), -1) for each in (parents.starts, theirs.points)),
-            self.reach_px + 2 * self.noise_px,
-        )
+        most = np.bincount(self.candidates.owners(), np.diff(parents.starts)[self.candidates.items], len(self.weights))
+        first = np.zeros(len(mine.points) + 1, np.int64)
+        found = np.empty(int(most[mine.lines[:, 0]].sum()), np.int64)
+        marks = np.full(len(parents.starts), -1), np.full(len(theirs.points), -1)
+        reach_px = self.reach_px + 2 * self.noise_px
         _corner_candidates(*mine, *theirs, *parents, *self.candidates, reach_px, *marks, first, found)
         return Lists(first, found[: first[-1]])
 

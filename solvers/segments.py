@@ -71,12 +71,13 @@ def near_pairs(
     x, y = np.minimum((midpoints(pieces) / cell).astype(np.int64), [columns - 1, rows - 1]).T
     starts, members = Lists.from_pairs(y * columns + x, parents, rows * columns)
     cosines = np.cos(np.broadcast_to(angles[1], len(first))) - 1e-9, math.cos(angles[0]) + 1e-9
-    along, grid = (directions(first), directions(second)[members]), (starts, members, columns, cell)
+    along, members_along = directions(first), directions(second)[members]
+    grid = starts, members, int(columns), cell, float(radius)
     seen, aligned = np.full(len(second), -1), np.empty(len(members) + 1, np.int64)
     parts, done = [], 0
     while done < len(first):
         found = np.empty((len(members) + 8 * len(first), 2), np.int64)
-        done, count = _near_pairs(first, done, second, *along, *grid, float(radius), *cosines, seen, aligned, found)
+        done, count = _near_pairs(first, done, second, along, members_along, *grid, *cosines, seen, aligned, found)
         parts.append(found[:count])
     return np.concatenate(parts)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import importlib.util
 import logging
 import shlex
 import sys
@@ -49,8 +50,19 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _import_for_good(command: str) -> None:
     """What imports make lives until exit. Searching it for garbage, now, later and at exit, takes most of a second."""
     with collector_paused():
+        _defer("scipy", "stats")  # scikit-image imports it with the Hessian, which does not use it: a fifth of a second
         getattr(sar2map, command, None)
         gc.freeze()
+
+
+def _defer(package: str, name: str) -> None:
+    """The module will be imported when it is first used."""
+    spec = importlib.util.find_spec(f"{package}.{name}")
+    if spec and spec.loader and spec.name not in sys.modules:
+        spec.loader = importlib.util.LazyLoader(spec.loader)
+        sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        setattr(sys.modules[package], name, module)
 
 
 @contextmanager

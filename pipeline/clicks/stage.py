@@ -80,8 +80,11 @@ def _near(start: Start, view: View, maps: Maps) -> list[Candidate]:
     found = [
         each for each in found if np.abs(each.transform(start.pixels) - start.guess(start.pixels)).max() < 2 * shift
     ]
-    as_clicked = Candidate(start.georeferencing, start.guess, 0.0, np.ones(len(LINE_KINDS)))
-    return [*sorted(found, key=lambda each: -each.score), as_clicked]
+    found.sort(key=lambda each: -each.score)
+    as_clicked = Candidate(
+        start.georeferencing, start.guess, found[0].score if found else 0.0, np.ones(len(LINE_KINDS))
+    )
+    return [*found[:1], as_clicked, *found[1:]]
 
 
 def _propose(start: Start, view: View, maps: Maps, search: Search) -> list[Candidate]:

@@ -128,7 +128,7 @@ def _is_plainly_flat(ties: Clues, flat: Hypothesis) -> bool:
 
 
 def _climb(overlay: Overlay, ties: Clues, trend: Trend, relief: Relief, least: float) -> list[Hypothesis]:
-    """Try one tier of relief, then finer ones for as long as they gain, or else coarser ones; none if it is under `least`."""
+    """Try one tier of relief. If it scores `least`, try finer ones for as long as they gain, or else coarser ones."""
 
     def attempt(relief: Relief) -> Hypothesis:
         known = propagate(ties, trend, relief, ties.centres, np.full(len(ties.centres), 1.5**2), TIE_NOISE, TIE_ROUNDS)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from scipy.optimize import brentq
 
 from sar2map.pipeline.judge.findings import Findings
 from sar2map.pipeline.registration import Accuracy, ErrorMap
@@ -51,7 +50,10 @@ def measure_accuracy(findings: Findings, size: tuple[int, int], had_georeferenci
 
 def pooled_ce90(radii: Array) -> float:
     """The radius that holds nine in ten errors from all these places together, each with Rayleigh's distribution."""
-    return float(brentq(lambda radius: (0.1 ** (radius / radii) ** 2).mean() - 0.1, 0, 2 * radii.max()))
+    square, rates = 0.0, math.log(10) / radii**2
+    while (beyond := np.exp(-square * rates)).mean() > 0.1 + 1e-9:  # Newton's steps never overshoot here
+        square += (beyond.mean() - 0.1) / (beyond * rates).mean()
+    return math.sqrt(square)
 
 
 def _rms(values: Array) -> float:

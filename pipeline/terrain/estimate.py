@@ -9,7 +9,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import minimize
 
 from sar2map.pipeline.boxes import corners, moved_box
 from sar2map.pipeline.extract import View, extract_view
