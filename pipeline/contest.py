@@ -72,7 +72,8 @@ def contend(contest: Contest, candidates: Sequence[Candidate], maps: Maps, is_pl
     if not fits or (contest.fits and _stands(contest.fits[0], fits[0])):
         return replace(contest, fits=list(dict.fromkeys([*contest.fits[:1], *fits])))
     best, echo = fits[0], 0.0
-    if best.score > FAINT_SCORE and (len(fits) > 1 or best.transform.model != "shift"):  # else the vote has said it all
+    is_unrivalled = best.transform.model == "shift" or all(each.score < strongest / 3 for each in candidates[1:])
+    if best.score > FAINT_SCORE and not (len(fits) == 1 and is_unrivalled):  # else the vote has said it all
         best, echo = loudest(best, maps, solver)
     return replace(contest, fits=list(dict.fromkeys([best, *fits])), examination=examine(best, maps, solver), echo=echo)
 

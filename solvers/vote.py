@@ -135,7 +135,7 @@ class _Grid:
         best = np.zeros((len(self.symmetries), PEAKS_PER_TURN, 3))
         for model, precision, peaks in zip(self.values, precisions, best, strict=True):
             _multiply(values, model[0], products)
-            sums = fft.irfft(fft.ifft(products, axis=1, overwrite_x=True), overwrite_x=True)
+            sums = fft.irfft2(products, overwrite_x=True)
             _find_peaks(sums, precision, self.reach, scores, peaks)
         rows = np.empty((*best.shape[:2], 7))
         rows[..., [0, 1, 3, 4]], rows[..., 6] = (self.symmetries @ linear).reshape(-1, 1, 4), np.sqrt(best[..., 2])

@@ -103,6 +103,8 @@ class Estimator:
         (is_corrected, lean), best = max(zip(tried, found, strict=True), key=lambda each: each[1].correlation)
         if not best.shows:
             return None
+        from scipy.optimize import minimize
+
         until = {"initial_simplex": lean + LEAN_STEP / 2 * np.eye(3, 2), "xatol": 0.01, "fatol": 1.0, "maxfev": 40}
         lean = minimize(lambda at: -likeness(1, is_corrected, at).correlation, lean, (), "Nelder-Mead", options=until).x
         shift_px, look = likeness(1, is_corrected, lean).shift_px, Look(lean, self.height_m)
