@@ -32,10 +32,11 @@ class Headings(NamedTuple):
     cell: float
 
 
-def spread(lines: Lines, origin: Array, shape: tuple[int, int], cell: float) -> Headings:
-    """Grid the lines. Crowded cells are damped, so that a town does not outvote everything else."""
+def spread(lines: Lines, linear: Array, origin: Array, shape: tuple[int, int], cell: float) -> Headings:
+    """Grid the lines, mapped by `linear`. Crowded cells are damped, so that a town does not outvote everything else."""
     values = np.zeros((3, *shape, int(lines.kinds.max(initial=0)) + 1), np.float32)
-    _spread((lines.segments - origin) / cell, lines.weights, lines.kinds, values)
+    turned = (lines.segments.reshape(-1, 2) @ (linear.T / cell)).reshape(-1, 2, 2)
+    _spread(turned, lines.weights, lines.kinds, -origin / cell - 0.5, values)
     return Headings(values[:2] / np.sqrt(1 + values[2]), origin, cell)
 
 
@@ -43,7 +44,7 @@ def spread_around(lines: Lines, cell: float, margin_cells: int) -> Headings:
     """Grid the lines on their own bounds, plus a margin."""
     low, high = bounds(lines.segments)
     columns, rows = np.ceil((high - low) / cell).astype(int) + 2 * margin_cells
-    return spread(lines, low - margin_cells * cell, (int(rows), int(columns)), cell)
+    return spread(lines, np.eye(2), low - margin_cells * cell, (int(rows), int(columns)), cell)
 
 
 def whiten(field: Headings) -> Headings:
@@ -107,12 +108,12 @@ def _pieces(segments: Array, i: int) -> tuple[int, float, float, float, float, f
 
 
 @kernel
-def _spread(segments: Array, weights: Array, kinds: Array, values: Array) -> None:
+def _spread(segments: Array, weights: Array, kinds: Array, shift: Array, values: Array) -> None:
     rows, columns = values.shape[1:3]
     for i in range(len(segments)):
         steps, dx, dy, size, cosine, sine = _pieces(segments, i)
         for step in range(steps):
-            x, y = segments[i, 0, 0] + (step + 0.5) * dx - 0.5, segments[i, 0, 1] + (step + 0.5) * dy - 0.5
+            x, y = segments[i, 0, 0] + (step + 0.5) * dx + shift[0], segments[i, 0, 1] + (step + 0.5) * dy + shift[1]
             if not (0 <= x < columns - 1 and 0 <= y < rows - 1):
                 continue
             left, top, kind = np.uint32(x), np.uint32(y), np.uint32(kinds[i])

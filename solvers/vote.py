@@ -118,8 +118,7 @@ class _Grid:
         self.values, self.energy = (np.stack(each) for each in zip(*spectra, strict=True))
 
     def _field(self, lines: Lines, linear: Array) -> Headings:
-        moved = lines._replace(segments=(lines.segments.reshape(-1, 2) @ linear.T).reshape(-1, 2, 2))
-        return spread(moved, self.origin, (self.cells, self.cells), self.cell)
+        return spread(lines, linear, self.origin, (self.cells, self.cells), self.cell)
 
     def _spectra(self, field: Headings) -> tuple[Array, Array]:
         energy = local_energy(field)[ENERGY_STEP // 2 :: ENERGY_STEP, ENERGY_STEP // 2 :: ENERGY_STEP]
@@ -135,7 +134,7 @@ class _Grid:
         best = np.zeros((len(self.symmetries), PEAKS_PER_TURN, 3))
         for model, precision, peaks in zip(self.values, precisions, best, strict=True):
             _multiply(values, model[0], products)
-            sums = fft.irfft2(products, overwrite_x=True)
+            sums = fft.irfft(fft.ifft(products, axis=1, overwrite_x=True), overwrite_x=True)  # irfft2 would copy
             _find_peaks(sums, precision, self.reach, scores, peaks)
         rows = np.empty((*best.shape[:2], 7))
         rows[..., [0, 1, 3, 4]], rows[..., 6] = (self.symmetries @ linear).reshape(-1, 1, 4), np.sqrt(best[..., 2])
