@@ -52,7 +52,7 @@ def appearance(profiles: Array, groups: Array, usual: Array) -> Array:
     usual = np.append(usual, 0)
     contrast = profiles[:, :, PROFILE_PX - 1 : PROFILE_PX + 2] @ np.array([0.25, 0.5, 0.25], np.float32)
     totals = np.array([np.bincount(groups, kind) for kind in contrast.T])
-    samples = profiles[:, :, ::4].swapaxes(0, 1).reshape(len(usual), -1)
+    samples = profiles[:, :, [0, 4, -5, -1]].swapaxes(0, 1).reshape(len(usual), -1)  # a clear line is no noise
     covariance = samples @ samples.T + 1e-9 * np.eye(len(usual))
     mixes = np.linalg.solve(covariance / covariance.diagonal().mean() + 0.1 * np.eye(len(usual)), totals).T
     mixes += USUAL_PIECES * usual / (np.linalg.norm(usual) + 1e-9)

@@ -24,7 +24,7 @@ RELIEF_ODDS = -3.0  # log prior: most scenes are flat, and a relief's size and d
 ROUGH_ODDS = -6.0  # and a rough one can follow the faults of any one line
 SEAM_ODDS = -5.0  # log prior of a seam on one of the few hundred lines that can be told apart
 SLIGHT_RELIEF_PX = 1.5  # as large as the faults of a good map
-# An affine can lay any three straight lines on any others, however long, so they prove nothing. A shift or a jump, two.
+# An affine can lay any three straight lines on any others, so they prove nothing. A seam, two more.
 FREE_LINES = 3
 IN_LINE_PX = 2.0
 STRAIGHT_WORTH = 12.0  # the most that they count for in a contest: about what it costs to choose a plane
@@ -92,7 +92,7 @@ class Hypothesis:
     def on_straight_lines(self) -> float:
         """How much of the score comes from the few straight lines that bring most."""
         pieces, support, total = self.pieces, self.estimate.support.copy(), 0.0
-        count = FREE_LINES - (self.transform.model == "shift") + 2 * len(self.transform.seams)
+        count = FREE_LINES + 2 * len(self.transform.seams)
         for _ in range(count if len(support) else 0):
             line = pieces.on_map[pieces.parents == np.bincount(pieces.parents, support).argmax()][:1]
             if not len(line):
