@@ -9,11 +9,13 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
-from sar2map.pipeline.read.files import SUBDATASET
 from sar2map.pipeline.read.raster import opened_if_raster
 
 VRT_SOURCES = {"sourcefilename", "sourcedataset", "srcdatasource"}  # of rasters, of warped rasters and of vectors
-WRAPPER = re.compile(r"/vsi(?:zip|tar|gzip)/\{?|vrt://|(?:file|zip|tar)://|(?:GPKG|CSV):")
+WRAPPER = re.compile(  # what may stand before a local file's name
+    r"(?i)/vsi(?:zip|tar|gzip|7z|rar)/\{?|/vsisubfile/\w+,|(?:vrt|file|zip|tar|gzip)(?:\+file)?://"
+    r'|\w+:(?!//)"?'  # any driver, or one of its arguments, as in GTIFF_DIR:1:scene.tif
+)
 COMPANIONS = {".shp": (".shx", ".dbf", ".prj", ".cpg"), ".tab": (".dat", ".map", ".id"), ".gpkg": (".gpkg-wal",)}
 
 
@@ -27,17 +29,16 @@ def files_behind(names: Iterable[str]) -> set[str]:
     return seen
 
 
-def _local(name: str) -> str | None:
+def _local(name: str, folder: Path = Path()) -> str | None:
     """The file in a GDAL name. Its folder is resolved, so that VRTs which name each other end the search."""
-    if os.path.exists(name):  # noqa: PTH110 (never raises)
-        return str(Path(name).parent.resolve() / Path(name).name)
-    if subdataset := SUBDATASET.fullmatch(name):
-        return _local(subdataset[2])
+    if name and os.path.exists(path := folder / name):  # noqa: PTH110 (never raises)
+        return str(path.parent.resolve() / path.name)
     if not (wrapper := WRAPPER.match(name)):
         return None
     inner = name[wrapper.end() :]
-    starts = (inner[: end.start()] for end in re.finditer(r"[/}?!:]|$", inner))
-    return next(filter(os.path.isfile, starts), None) or _local(inner)
+    starts = [inner[: end.start()] for end in re.finditer(r'[/}?!:,"]|$', inner)]
+    files = (start for start in reversed(starts) if os.path.isfile(folder / start))  # noqa: PTH113
+    return _local(next(files, inner), folder)
 
 
 def _parts(path: Path) -> Iterator[str]:
@@ -56,5 +57,4 @@ def _parts(path: Path) -> Iterator[str]:
     except ElementTree.ParseError:
         elements = []
     for source in (element.text.strip() for element in elements if element.tag.lower() in VRT_SOURCES and element.text):
-        subdataset = SUBDATASET.fullmatch(source)
-        yield from (source, str(path.parent / (subdataset[2] if subdataset else source)))  # whichever it is relative to
+        yield from filter(None, (source, _local(source, path.parent)))  # whichever it is relative to

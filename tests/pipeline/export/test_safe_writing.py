@@ -67,6 +67,33 @@ def test_an_input_is_found_in_any_name_that_gdal_takes(tmp_path):
     check_files([scene], True, [raster_vrt(tmp_path / "loop.vrt", f"../{tmp_path.name}/loop.vrt")])
 
 
+@pytest.mark.parametrize(
+    "form",
+    [
+        "GeoJSONSeq:{}",
+        "geojson:{}",
+        "GeoJSONSeq:/vsigzip/{}",
+        "GPKG:{}:fields",
+        "GTIFF_DIR:1:{}",
+        "DERIVED_SUBDATASET:AMPLITUDE:{}",
+        "HDF5:{}://grids/HHHH",
+        'HDF4_SDS:UNKNOWN:"{}":0',
+        'ZARR:"{}"',
+        "RASTERLITE:{},table=scene",
+        "/vsisubfile/0_100,{}",
+        "zip+file://{}!map.shp",
+    ],
+)
+def test_an_input_is_found_behind_any_driver_prefix(tmp_path, form):
+    given, other = tmp_path / "a,b.json", tmp_path / "a"
+    given.touch()
+    other.touch()
+    for name in (form.format(given), vector_vrt(tmp_path / "map.vrt", form.format(given.name))):
+        with pytest.raises(OutputError, match="one of the inputs"):
+            check_files([given], True, [name])
+        check_files([other], True, [name])
+
+
 def test_a_file_of_a_folder_that_is_applied_is_not_replaced(tmp_path):
     result = known_result(tmp_path)
     (tmp_path / "traced").mkdir()
