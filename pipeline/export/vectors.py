@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 Columns = dict[str, Array]
 
 GPKG_VERSION = "1.2"  # older GDAL and QGIS warn about a later one
+DBF_DIGITS = 18  # with any sign; GDAL reads a wider field of a Shapefile as floats
 CUT_TEXT = re.compile(r"(?s)^Value .* of field (\S+) has been truncated")
 PARTICULARS = re.compile(r"(?s)^Value .* (?=of field)|of feature \d+")  # of a warning that GDAL gives for each feature
 
@@ -83,7 +84,10 @@ def write_frame(
     # GDAL would take a field called OGC_FID for the ids, and drop it.
     frame.columns = free_names(("ogc_fid" if each == "OGC_FID" != fid else str(each) for each in frame.columns), [])
     for column in frame.columns.drop(frame.geometry.name):
-        frame[column] = pandas.arrays.ArrowExtensionArray(_for_gdal(as_arrow(frame[column]), kind))
+        values = _for_gdal(as_arrow(frame[column]), kind)
+        if kind == ".shp" and _is_too_wide(values):
+            raise InputError(f"The numbers of the field {column} would be rounded in {path.name}: write a .gpkg.")
+        frame[column] = pandas.arrays.ArrowExtensionArray(values)
     spare_fid, geom = free_names(["fid", "geom"], frame.columns)
     options: dict[str, dict[str, Any]] = {
         ".gpkg": {
@@ -118,6 +122,11 @@ def _for_gdal(values: Any, kind: str) -> Any:
     if kind == ".geojson" and (pa.types.is_list(values.type) or isinstance(values.type, pa.BaseExtensionType)):
         return values
     return pa.array([None if value is None else _text(value) for value in values.to_pylist()], pa.string())
+
+
+def _is_too_wide(values: Any) -> bool:
+    numbers = values.drop_null().to_numpy() if pa.types.is_int64(values.type) else np.empty(0, np.int64)
+    return max(len(str(end)) for end in (numbers.min(initial=0), numbers.max(initial=0))) > DBF_DIGITS
 
 
 def _text(value: Any) -> str:

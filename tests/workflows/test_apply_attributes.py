@@ -125,6 +125,16 @@ def test_a_shapefile_says_what_it_renames_and_cuts_no_text(result, tmp_path, cap
     assert not (tmp_path / "b.shp").exists()
 
 
+@pytest.mark.parametrize("column", ["cell", "fid"])
+@pytest.mark.parametrize(("widest", "step"), [(10**18 - 1, 1), (1 - 10**17, -1)])
+def test_a_shapefile_rounds_no_whole_number(result, tmp_path, column, widest, step):
+    fits = stored(tmp_path / "a.gpkg", {column: [widest, 2, 3]})
+    assert sorted(attributes(apply(result, fits, tmp_path / "a.shp"))[column]) == sorted([widest, 2, 3])
+    with pytest.raises(InputError, match=rf"field {column} would be rounded.*\.gpkg"):
+        apply(result, stored(tmp_path / "b.gpkg", {column: [widest + step, 2, 3]}), tmp_path / "b.shp")
+    assert not (tmp_path / "b.shp").exists()
+
+
 def test_geojson_from_a_crs_with_no_code_is_in_degrees(result, tmp_path):
     local = "+proj=laea +lat_0=48.7 +lon_0=1.9 +datum=WGS84"
     source = stored(tmp_path / "a.gpkg", {}, local)
