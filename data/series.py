@@ -25,7 +25,7 @@ ON_LINE_PX = 0.75  # a border that is judged lies this near to the one on the ma
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Date(Simulation):
+class SimulatedDate(Simulation):
     """One date, with its own crops, speckle and misplacement."""
 
     land: Landscape
@@ -37,7 +37,7 @@ class Date(Simulation):
 
 @dataclass(frozen=True, eq=False)
 class Series:
-    dates: list[Date]
+    dates: list[SimulatedDate]
     map: geopandas.GeoDataFrame
     gone: Array  # (n, 2, 2) borders that only the map has
     moved: Array  # (m, 2, 2) where the map has the borders that have moved,
@@ -93,7 +93,7 @@ def simulate_series(
         facts: dict[str, Any] = {each.name: getattr(placed, each.name) for each in fields(placed)} | {
             "relief": base.relief
         }
-        made.append(Date(**facts, land=replace(base.landscape, fields=Layer(quads, 10 ** (decibels / 10)))))
+        made.append(SimulatedDate(**facts, land=replace(base.landscape, fields=Layer(quads, 10 ** (decibels / 10)))))
 
     # Whole parcels come first, with the lakes' at their head, then the first halves of the others, then the second.
     halved = len(quads) - parcels

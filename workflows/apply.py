@@ -21,6 +21,7 @@ from sar2map.pipeline.read.products import find_raster
 from sar2map.pipeline.read.radiometry import UNITS
 from sar2map.pipeline.read.raster import Raster, band_sources, name_of
 from sar2map.pipeline.read.scene import open_scene
+from sar2map.workflows.arguments import flag
 from sar2map.workflows.result import Result, load
 
 VALUE_KINDS = (*UNITS, "classes")
@@ -106,7 +107,7 @@ def _raster_name(source: PathLike, band: str | None) -> str | None:
 def _reject(subject: str, **options: Any) -> None:
     for name, value in options.items():
         if value is not None and value is not False:
-            raise InputError(f"--{name.replace('_', '-')} does not go with {subject}: leave it out.")
+            raise InputError(f"{flag(name)} does not go with {subject}: leave it out.")
 
 
 def _values(dataset: Any, units: str | None) -> Values:

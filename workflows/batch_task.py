@@ -22,6 +22,7 @@ from sar2map.pipeline.credentials import public
 from sar2map.pipeline.errors import OutputError, Sar2MapError
 from sar2map.pipeline.export.folder import TERRAIN_OUTPUTS, PathLike
 from sar2map.pipeline.export.inputs import files_behind
+from sar2map.pipeline.export.record import HEADLINE_FIGURES
 from sar2map.pipeline.read.files import GDAL_NAME, absolute_name, legible, short_name
 from sar2map.pipeline.read.scene import open_scene
 from sar2map.workflows.result import Result, load
@@ -31,10 +32,9 @@ Row = dict[str, Any]
 
 STAMP = "job.json"  # which run made a result, and with what settings
 SIGNING = re.compile(r"(?i)x-(amz|goog)-|.*(sig|token|key|auth|expire|policy)|s[kdeimprtv]\w{0,3}=")  # parts of a query
-MEASURES = ("matches", "correction_m", "rmse_m", "ce90_m", "coverage")
 COLUMNS = {
     **dict.fromkeys(("scene", "folder", "status", "reason", "model"), "string"),
-    **dict.fromkeys(MEASURES, "float64"),
+    **dict.fromkeys(HEADLINE_FIGURES, "float64"),
     "matches": "Int64",
     "seconds": "float64",
 }
@@ -158,7 +158,7 @@ class SceneTask:
             "status": result.status,
             "reason": result.reason,
         }
-        measures = {name: getattr(result.accuracy, name, None) for name in MEASURES}
+        measures = {name: getattr(result.accuracy, name, None) for name in HEADLINE_FIGURES}
         return {**row, "model": result.model, **measures, "seconds": seconds, "geometry": _footprint(result)}
 
 

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from sar2map.pipeline.read.scene import Scene
     from sar2map.pipeline.transform import Transform
 
-MOST_EAGER_BYTES = 2**28
+MOST_EAGER_BYTES = 2**28  # by default a larger array is computed only when it is used
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -195,9 +195,9 @@ class Result(Recorded):
 def load(folder: PathLike, maps: Any = None, *, scene: Any = None, **selection: Any) -> Result:
     """Reopen a result from its folder, or from its `result.json`.
 
-    Only `write` and `plot` read the scene and the map again. `scene` stands in for a scene that has moved or was
-    an array, and `maps` for maps that have moved or were not files. `selection` is `layer`, `where` and `map_crs` for
-    those maps, as in `register`; `where` is by default the one that the result was made with.
+    Positions and errors need no input; `write`, `plot` and `to_xarray` read theirs again. `scene` stands in for a
+    scene that has moved or was an array, and `maps` for maps that have moved or were not files. `selection` is `layer`,
+    `where` and `map_crs` for those maps, as in `register`; `where` is by default the one that the result was made with.
     """
     path = as_path(folder)
     registration, sources = read_record(path if os.path.isfile(path) else path / RECORD)  # noqa: PTH113 (never raises)

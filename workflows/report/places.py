@@ -44,13 +44,13 @@ class Errors:
 
 
 @dataclass(frozen=True, eq=False)
-class Place:
+class CloseLook:
     why: str  # empty for one that only spreads the looks over the scene
     pixel: Array
     box: Box
 
 
-def choose_places(size: tuple[int, int], ties: Ties, errors: Errors | None, whole: Picture) -> list[Place]:
+def choose_places(size: tuple[int, int], ties: Ties, errors: Errors | None, whole: Picture) -> list[CloseLook]:
     """The least trustworthy comes first. Each quarter of the scene has one, unless it holds no data."""
     side_px = min(LOOK_PX, max(size) // 3 + 1)
     chosen = {"Least trustworthy": np.minimum(errors.worst, np.subtract(size, 0.5))} if errors else {}
@@ -66,4 +66,4 @@ def choose_places(size: tuple[int, int], ties: Ties, errors: Errors | None, whol
         here = candidates[((candidates > centre) == (corner > centre)).all(axis=1)]
         if len(here) and not any(((pixel > centre) == (corner > centre)).all() for pixel in chosen.values()):
             spots.append(("", here[np.hypot(*(here - (corner + centre) / 2).T).argmin()]))
-    return [Place(why, pixel, box_around(pixel, side_px, size)) for why, pixel in spots]
+    return [CloseLook(why, pixel, box_around(pixel, side_px, size)) for why, pixel in spots]

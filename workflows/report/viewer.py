@@ -39,19 +39,19 @@ class Shape(NamedTuple):
     is_filled: bool = False
 
 
-class Tile(NamedTuple):
+class ImageTile(NamedTuple):
     box: Box
     address: str
 
 
-class Overlay(NamedTuple):
+class ViewerLayer(NamedTuple):
     """A layer that the reader can switch on."""
 
     name: str
     title: str
     key: list[tuple[str, str]]  # colours and what they mean
     shapes: Sequence[Shape] = ()
-    tiles: Sequence[Tile] = ()
+    tiles: Sequence[ImageTile] = ()
 
 
 def panes(looks: Sequence[Comparison], is_refused: bool) -> list[Pane]:
@@ -71,8 +71,8 @@ def panes(looks: Sequence[Comparison], is_refused: bool) -> list[Pane]:
     ]
 
 
-def tile(picture: Picture) -> Tile:
-    return Tile(picture.box, _encoded(Image.fromarray(picture.grey), "jpeg", quality=80))
+def tile(picture: Picture) -> ImageTile:
+    return ImageTile(picture.box, _encoded(Image.fromarray(picture.grey), "jpeg", quality=80))
 
 
 def lines(segments: Array, most: int = MOST_LINES) -> str:
@@ -86,7 +86,7 @@ def boxes(corners: Any) -> str:
     return "".join(f"M{x0:.0f} {y0:.0f}H{x1:.0f}V{y1:.0f}H{x0:.0f}Z" for x0, y0, x1, y1 in corners)
 
 
-def overlays(registration: Registration, ties: Ties, errors: Errors | None, shown: list[Box]) -> list[Overlay]:
+def overlays(registration: Registration, ties: Ties, errors: Errors | None, shown: list[Box]) -> list[ViewerLayer]:
     """From the lowest to the uppermost. The scene's own lines are drawn only in the boxes that are `shown` closely."""
     accuracy, matches, is_refused = registration.accuracy, registration.matches, registration.reason is not None
     if not (accuracy and matches):
@@ -96,7 +96,7 @@ def overlays(registration: Registration, ties: Ties, errors: Errors | None, show
     if not is_refused:
         key.append((legend.AFTER, f"confirmed: {accuracy.coverage:.0%} of the valid area"))
         shapes.append(Shape(boxes(accuracy.covered), legend.AFTER, 0, is_filled=True))
-    found.append(Overlay("coverage", "Coverage", key, shapes))
+    found.append(ViewerLayer("coverage", "Coverage", key, shapes))
 
     matched, unmatched = matches.lines[ties.indices], np.delete(matches.lines, ties.indices, axis=0)
     key = [
@@ -107,7 +107,7 @@ def overlays(registration: Registration, ties: Ties, errors: Errors | None, show
         Shape(lines(np.concatenate([clip(segments, box)[0] for box in shown])), colour, width)
         for segments, (colour, _), width in zip((unmatched, matched), key, (0.7, 1.4), strict=True)
     ]
-    found.append(Overlay("lines", "Lines in the scene", key, shapes))
+    found.append(ViewerLayer("lines", "Lines in the scene", key, shapes))
     return [*found, _residuals(ties, legend.residual_classes(registration))] if len(matched) else found
 
 
@@ -126,21 +126,23 @@ def compass(to_metres: Array) -> dict[str, tuple[float, float]]:
     return {name: (x / math.hypot(x, y), y / math.hypot(x, y)) for name, (x, y) in (("N", north), ("E", east))}
 
 
-def _error(errors: Errors, classes: Classes) -> Overlay:
+def _error(errors: Errors, classes: Classes) -> ViewerLayer:
     palette = np.array([ImageColor.getcolor(colour, "RGBA") for colour in classes.colours], np.uint8)
     colours = palette[classes.of(errors.ce90_m)] * ~np.isnan(errors.ce90_m)[..., None]
     rows, columns = errors.ce90_m.shape
     box = 0, 0, columns * errors.cell_px, rows * errors.cell_px
-    return Overlay("error", "Error map", _key(classes), tiles=[Tile(box, _encoded(Image.fromarray(colours), "png"))])
+    return ViewerLayer(
+        "error", "Error map", _key(classes), tiles=[ImageTile(box, _encoded(Image.fromarray(colours), "png"))]
+    )
 
 
-def _residuals(ties: Ties, classes: Classes) -> Overlay:
+def _residuals(ties: Ties, classes: Classes) -> ViewerLayer:
     """Dots, with the largest on top."""
     kinds, width = classes.of(np.hypot(*ties.residuals_m.T)), 6 if len(ties.pixels) < 1500 else 4
     dots = [ties.pixels[kinds == k][:MOST_LINES] for k in range(len(classes.colours))]
     outlines = ["M%.1f %.1fh0" * len(each) % tuple(each.ravel().tolist()) for each in dots]
     shapes = [Shape(outline, colour, width) for outline, colour in zip(outlines, classes.colours, strict=True)]
-    return Overlay("residuals", "Residuals", _key(classes), shapes)
+    return ViewerLayer("residuals", "Residuals", _key(classes), shapes)
 
 
 def _key(classes: Classes) -> list[tuple[str, str]]:

@@ -24,7 +24,7 @@ from sar2map.solvers.compute import Array
 from sar2map.workflows.arguments import flag
 from sar2map.workflows.report import viewer
 from sar2map.workflows.report.pages import render
-from sar2map.workflows.report.places import Errors, Place, choose_places
+from sar2map.workflows.report.places import CloseLook, Errors, choose_places
 from sar2map.workflows.report.words import degrees_words, limit_words, part_words, setting_words
 
 BARS = 40  # of the histogram
@@ -83,7 +83,7 @@ def _verdict(registration: Registration) -> dict[str, str | None]:
     return {"model": model, "correction": correction_words(accuracy) if math.isfinite(accuracy.correction_m) else None}
 
 
-def _worst(registration: Registration, place: Place, errors: Errors) -> dict[str, Any]:
+def _worst(registration: Registration, place: CloseLook, errors: Errors) -> dict[str, Any]:
     georeferencing, transform, accuracy = registration.georeferencing, registration.transform, registration.accuracy
     assert georeferencing and transform and accuracy
     pixel, covered = place.pixel[None], np.reshape(accuracy.covered, (-1, 4))

@@ -55,10 +55,6 @@ def stack(
     processes, or on the cluster at the address `scheduler`.
     """
     started_ns, choice, options = time.time_ns(), GridChoice.of(crs, resolution, like), chosen_options(options)
-    if options.get("control_points") is not None:
-        raise InputError(
-            "Control points belong to one scene: register that with them, and give it to stack as the map."
-        )
     given = _sources(scenes)
     sources, tasks = list(dict.fromkeys(given)), list[SceneTask]()
     if not sources or (workers is not None and workers < 1):
