@@ -1,4 +1,4 @@
-"""The seeded scene simulator, and the inputs of the demo."""
+"""The seeded scene simulator."""
 
 from sar2map.data.series import Series, simulate_series
 from sar2map.data.simulation import Simulation, simulate

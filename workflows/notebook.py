@@ -19,11 +19,11 @@ def result_html(result: Recorded) -> str:
     """It has no script, no style sheet and no ids, so several can share a page. If the inputs are gone, no picture."""
     registration, tile, panes = result.registration, None, []
     with suppress(InputError), result.open_scene() as scene:
-        overlay = Comparison.of(registration, scene, result.maps())
-        tile = viewer.tile(overlay.picture)
+        comparison = Comparison.of(registration, scene, result.maps())
+        tile = viewer.tile(comparison.picture)
         panes = [
             (pane, viewer.lines(pane.segments, MOST_LINES))
-            for pane in viewer.panes([overlay], registration.reason is not None)
+            for pane in viewer.panes([comparison], registration.reason is not None)
         ]
     accuracy = registration.accuracy if registration.reason is None else None
     correction = correction_words(accuracy) if accuracy else None

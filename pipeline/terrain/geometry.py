@@ -47,7 +47,7 @@ class Geometry:
 
     @classmethod
     def of(cls, scene: Scene, given: tuple[float, float] | None) -> Geometry:
-        """`given` are the user's look azimuth and incidence, which yield only to an exact model."""
+        """`given` are the user's look azimuth and incidence, which yield only to a geometry that is certain."""
         assert scene.georeferencing
         with scene.raster.borrow() as dataset:
             own, size = scene.georeferencing, (scene.width, scene.height)

@@ -14,6 +14,7 @@ import pandas as pd
 from sar2map.pipeline.errors import InputError
 from sar2map.pipeline.export.folder import PathLike, as_path, check_files, staged_file
 from sar2map.solvers.matching import SOLVERS
+from sar2map.workflows.arguments import flag
 from sar2map.workflows.evaluation.lines import LINE_SWEEPS, LineExperiment
 from sar2map.workflows.evaluation.matchers import Matchers, named_matchers
 from sar2map.workflows.evaluation.pair import Pair
@@ -120,9 +121,7 @@ def evaluate(
 def _line_experiment(maps: Any, options: dict[str, Any]) -> LineExperiment:
     if unused := options.keys() - (() if maps is None else MAP_OPTIONS):
         needs = "--map" if min(unused) in MAP_OPTIONS else "a scene"
-        raise InputError(
-            f"--{min(unused).replace('_', '-')} has no effect without {needs}: give that, or leave it out."
-        )
+        raise InputError(f"{flag(min(unused))} has no effect without {needs}: give that, or leave it out.")
     if maps is None:
         return LineExperiment(simulated_lines())
     selection = dict(options)

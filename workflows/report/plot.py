@@ -8,14 +8,14 @@ from sar2map.pipeline.export.pictures import Comparison
 from sar2map.workflows.report.viewer import panes
 
 
-def plot_overlay(overlay: Comparison, is_refused: bool) -> Any:
+def plot_overlay(comparison: Comparison, is_refused: bool) -> Any:
     from matplotlib import pyplot
     from matplotlib.collections import LineCollection
 
-    left, top, right, bottom = overlay.picture.box
+    left, top, right, bottom = comparison.picture.box
     figure, both = pyplot.subplots(1, 2, figsize=(12, 6.5), sharex=True, sharey=True, layout="compressed")
-    for axes, (title, segments, colour) in zip(both, panes([overlay], is_refused), strict=True):
-        axes.imshow(overlay.picture.grey, "gray", vmin=0, vmax=255, extent=(left, right, bottom, top))
+    for axes, (title, segments, colour) in zip(both, panes([comparison], is_refused), strict=True):
+        axes.imshow(comparison.picture.grey, "gray", vmin=0, vmax=255, extent=(left, right, bottom, top))
         axes.add_collection(LineCollection(list(segments), colors=colour, linewidths=0.6), autolim=False)
         axes.set(title=title, xlabel="column")
     both[0].set_ylabel("row")
