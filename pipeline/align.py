@@ -22,7 +22,6 @@ MOST_ROUNDS = 6
 SETTLED_PX = 3.0  # after a round that moves the map by less, another would find the same matches
 STEADY = 0.75  # a bend is steady if a polynomial leaves less than this share of what a plane does
 MOST_HEALINGS = 2
-WORTH_HOPPING = 40.0  # with a higher score the map lies on the right side of its streets
 WORTH_LOOSENING = 20.0  # with less than this, a fresh start would only find more of chance
 SORE_SHARE = 0.02  # of the map: less is not worth healing
 WORTH_PURSUING = 0.55  # of the score to beat: further rounds and finer relief seldom make up more
@@ -41,7 +40,7 @@ def align(overlay: Overlay, start: Transform, trend: Trend, solver: Solver, to_b
         if healed is None:
             break
         found = healed
-    for afresh in (_hopped, _started_afresh):
+    for afresh in (hopped, _started_afresh):
         if found and found.score >= to_beat and (better := afresh(found)):
             hypotheses = [found.hypotheses[0], better] if better.posterior.relief else [better]
             found = Fit(overlay, match_lines(overlay, better.transform, solver), hypotheses)
@@ -49,16 +48,11 @@ def align(overlay: Overlay, start: Transform, trend: Trend, solver: Solver, to_b
     return found
 
 
-def _hopped(fit: Fit) -> Hypothesis | None:
-    return hopped(fit) if fit.score < WORTH_HOPPING else None
-
-
 def _started_afresh(fit: Fit) -> Hypothesis | None:
     if fit.score >= FAINT_SCORE:
         return regrown(fit) if fit.best.is_pliable else None
-    return (
-        loosened(fit) if fit.score > WORTH_LOOSENING and (len(fit.hypotheses) > 1 or fit.score < PLAINLY_FLAT) else None
-    )
+    is_plainly_flat = len(fit.hypotheses) == 1 and fit.score >= PLAINLY_FLAT
+    return loosened(fit) if fit.score > WORTH_LOOSENING and not is_plainly_flat else None
 
 
 def _healed(fit: Fit, solver: Solver) -> Fit | None:

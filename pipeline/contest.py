@@ -24,6 +24,7 @@ from sar2map.solvers.field.trend import Trend
 from sar2map.solvers.problem import Solver
 
 CONTENDER = 0.7  # a pose that scores this share of the best is solved too: it may win, or be the rival
+MUTED = 1 / 3  # and if all the others are under this share, the map does not repeat
 MOST_CONTENDERS = 5  # from one search, which bounds its time
 SAME_PLACE_PX = 4.0  # two placements nearer than this, in multilooked pixels, are one
 
@@ -58,9 +59,8 @@ def contend(contest: Contest, candidates: Sequence[Candidate], maps: Maps, is_pl
 
     def solve(chosen: Sequence[Candidate]) -> None:
         to_beat = max([0.0, *(fit.score for fit in fits)])
-        fits.extend(
-            filter(None, parallel_map(lambda each: _solved(each, view, maps, is_placed, solver, to_beat), chosen))
-        )
+        found = parallel_map(lambda each: _solved(each, view, maps, is_placed, solver, to_beat), chosen)
+        fits.extend(filter(None, found))
         solved.extend(chosen)
 
     together(lambda: solve(fresh[:1]), lambda: fresh and view.breaks)  # the examination will need those
@@ -72,7 +72,7 @@ def contend(contest: Contest, candidates: Sequence[Candidate], maps: Maps, is_pl
     if not fits or (contest.fits and _stands(contest.fits[0], fits[0])):
         return replace(contest, fits=list(dict.fromkeys([*contest.fits[:1], *fits])))
     best, echo = fits[0], 0.0
-    is_unrivalled = best.transform.model == "shift" or all(each.score < strongest / 3 for each in candidates[1:])
+    is_unrivalled = best.transform.model == "shift" or all(each.score < MUTED * strongest for each in candidates[1:])
     if best.score > FAINT_SCORE and not (len(fits) == 1 and is_unrivalled):  # else the vote has said it all
         best, echo = loudest(best, maps, solver)
     return replace(contest, fits=list(dict.fromkeys([best, *fits])), examination=examine(best, maps, solver), echo=echo)

@@ -38,6 +38,7 @@ SEAM_GAIN = 0.08  # of the score: on a regular grid, a part that the map has wro
 STEP_GAIN = 0.15  # of a plane's, for a jump so small that a town's layover could make it
 SEEN_ODDS = 12.0  # log odds in favour of a seam that runs along a break in the image
 LEAST_JUMP_PX = 3.0  # a smaller step is left to the relief
+RELIEF_SPAN = 6.0  # deviations of a relief, from its crest to its trough
 SEAM_DIRECTIONS = 720  # which places a seam to a few pixels at the ends of a thousand
 MOST_SEAMS = 2
 
@@ -145,7 +146,11 @@ def _pieced(fit: Fit, base: Hypothesis, suspect: Suspect, solver: Solver) -> Fit
 
 def _mended(fit: Fit, suspect: Suspect, solver: Solver) -> Fit | None:
     """A jump that is no seam may show where a relief took a wrong turn, as it can along a single line."""
-    if not fit.best.is_pliable or fit.transform.seams or np.linalg.norm(suspect.jump) > 6 * fit.best.relief_px:
+    if (
+        not fit.best.is_pliable
+        or fit.transform.seams
+        or np.linalg.norm(suspect.jump) > RELIEF_SPAN * fit.best.relief_px
+    ):
         return None
     mended = align(suspect.overlay, replace(fit.transform, seams=(suspect.seam,)), fit.best.posterior.trend, solver)
     return mended if mended and mended.betters(fit) else None

@@ -1,4 +1,4 @@
-"""Fresh starts on the image alone, for a relief that the matches may have led astray.
+"""Fresh starts on the image alone, for a fit that the matches may have led astray.
 
 On a regular grid a relief can slip by a field's width, and still fit well on both sides of the slip. A plane or a
 smooth relief that is grown outward from the clearest place, a ring at a time, has no chance to slip.
@@ -24,6 +24,7 @@ RING_PX = 48.0  # a smooth relief is foretold this far to well within a field's 
 SLACK_PX = 1.0
 LOOSE_PX, NARROWINGS = 4.0, 2
 SEEDS = 5
+WORTH_HOPPING = 40.0  # with a higher score the map lies on the right side of its streets
 AROUND, HOP_PX = 6, 5.0  # a start finds what lies within half of this
 KEEPING_UP = 0.9  # of the fit's own support in the same circle; with less, the ground is really rough
 
@@ -34,11 +35,11 @@ def hopped(fit: Fit) -> Hypothesis | None:
     trend, turns = flat.posterior.trend, np.arange(AROUND) * 2 * np.pi / AROUND
     hops = HOP_PX * np.column_stack([np.cos(turns), np.sin(turns)])
 
-    if trend.seams:
+    if trend.seams or fit.score >= WORTH_HOPPING:
         return None
 
     def tried(start: Transform) -> Hypothesis:
-        return try_on_image(fit.overlay, start, SLACK_PX * 2, trend, rounds=3)
+        return try_on_image(fit.overlay, start, 2 * SLACK_PX, trend, rounds=3)
 
     while len(points := best.clues.points):
         moves = best.transform(points) - points

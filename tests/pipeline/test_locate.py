@@ -128,3 +128,10 @@ def test_a_ridge_between_two_edges_is_matched_as_one_line(kind):
     weights = np.array([2.0, 1, 2, 1, 1, 1, 1, 1])
     found = gather_roads(Lines(along + offsets[:, None, None] * across, weights, kinds.astype(int)))
     assert found == pytest.approx([0, 2, 0, 1, 1, 1, 1, 1])
+
+
+def test_a_pixel_size_that_stands_out_ends_the_search(tmp_path, monkeypatch):
+    simulation, tried, search = simulate(5, (256, 256), rotation_deg=70, margin_px=60), [], candidates._locate_anywhere
+    monkeypatch.setattr(candidates, "_locate_anywhere", lambda *given: tried.append(given) or search(*given))
+    assert rms_px(simulation, sar2map.register(*simulation.write(tmp_path, georeferenced=False))) < 0.4
+    assert 2 <= len(tried) < 8
