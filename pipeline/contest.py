@@ -10,8 +10,9 @@ import numpy as np
 
 from sar2map.pipeline.align import align
 from sar2map.pipeline.boxes import corners
-from sar2map.pipeline.examine.echo import loudest
+from sar2map.pipeline.examine.echo import decoy, loudest
 from sar2map.pipeline.examine.examination import Examination, examine
+from sar2map.pipeline.examine.seek import FOUND
 from sar2map.pipeline.extract import View
 from sar2map.pipeline.fit.fit import Fit
 from sar2map.pipeline.judge.survey import FAINT_SCORE
@@ -75,6 +76,8 @@ def contend(contest: Contest, candidates: Sequence[Candidate], maps: Maps, is_pl
     is_unrivalled = best.transform.model == "shift" or all(each.score < MUTED * strongest for each in candidates[1:])
     if best.score > FAINT_SCORE and not (len(fits) == 1 and is_unrivalled):  # else the vote has said it all
         best, echo = loudest(best, maps, solver)
+    elif FOUND < best.score <= FAINT_SCORE and best.best.is_pliable and (other := decoy(best, maps, solver)):
+        best, *_ = fits = sorted([*fits, other], key=lambda fit: -fit.merit)
     return replace(contest, fits=list(dict.fromkeys([best, *fits])), examination=examine(best, maps, solver), echo=echo)
 
 

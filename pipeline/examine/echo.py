@@ -37,3 +37,12 @@ def loudest(fit: Fit, maps: Maps, solver: Solver) -> Heard:
             break
         fit = moved
     return Heard(fit, echo)
+
+
+def decoy(fit: Fit, maps: Maps, solver: Solver) -> Fit | None:
+    """What a relief gains by chance in this scene, as by bending one grid on to another: its fit at a false shift."""
+    wide, plane = widened(fit, maps), fit.hypotheses[0].transform
+    others = [each for each in seek(wide, plane) if np.linalg.norm(each.jump) > STRAY_PX + 2 * fit.best.relief_px]
+    if not others:
+        return None
+    return align(wide, plane.shifted(max(others, key=lambda each: each.gain).jump), fit.best.posterior.trend, solver)

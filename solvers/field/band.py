@@ -68,7 +68,8 @@ def invert(factor: Array) -> Array:
         back = lapack.dtrtri(upper[own, own])[0]
         gain = -back @ upper[own, later]
         inverse[own, later] = beside = gain @ inverse[later, later]
-        inverse[later, own], inverse[own, own] = beside.T, back @ back.T + beside @ gain.T
+        block = back @ back.T + beside @ gain.T
+        inverse[later, own], inverse[own, own] = beside.T, (block + block.T) / 2  # any asymmetry would grow without end
     return np.ascontiguousarray(both[:, wide : wide + width])
 
 

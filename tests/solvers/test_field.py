@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from sar2map.pipeline.fit.hypothesis import transform_of
 from sar2map.pipeline.transform import Transform
+from sar2map.solvers.field import band
 from sar2map.solvers.field.cuts import Cuts
 from sar2map.solvers.field.posterior import Posterior, Sites
 from sar2map.solvers.field.propagation import Clues, Noise, propagate
@@ -223,3 +224,11 @@ def test_a_relief_does_not_run_away_from_a_wild_start(seed):
     estimate = propagate(clues, Trend(box), relief, centres, np.full(60, 6.0), Noise(0.7, 0.7))
     assert np.linalg.norm(estimate.posterior.relief.axes, axis=1).max() < 40
     assert estimate.log_evidence < 10
+
+
+@pytest.mark.parametrize("tier", TIERS[1::2])
+def test_the_inverse_stays_exact_over_a_long_lattice(tier):
+    prior = Relief.over(tier.spacing_px * np.array([0, 0, 70.0, 120]), tier, np.array([[3.0, 0]])).precision()[0]
+    factor = band.factorise(prior.copy())
+    column = band.solve(factor, np.eye(len(prior), 1))[: prior.shape[1], 0]
+    np.testing.assert_allclose(band.invert(factor)[0], column, atol=1e-8)

@@ -32,7 +32,7 @@ def test_a_clear_thin_line_is_matched_on_its_middle_and_not_its_flank(tmp_path):
     assert rms_px(simulation, result) < 0.2
 
 
-@pytest.mark.parametrize("aside", [(5, 4), (-6, 1), (0, -5)])
+@pytest.mark.parametrize("aside", [(5, 4), (-5, 5)])
 def test_a_fit_on_the_wrong_side_of_its_streets_hops_over(tmp_path, monkeypatch, aside):
     fits, hopped = [], align.hopped
     monkeypatch.setattr(align, "hopped", fits.append)

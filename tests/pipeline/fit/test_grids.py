@@ -11,12 +11,15 @@ import sar2map
 from sar2map.data import simulate
 from sar2map.data.drawing import speckle
 from sar2map.pipeline import align, contest
+from sar2map.pipeline.examine import echo
 from sar2map.pipeline.examine.examination import Examination
 from sar2map.pipeline.fit.hypothesis import try_on_image, with_warp
 from sar2map.pipeline.judge.survey import Survey
+from sar2map.pipeline.read.maps import open_maps
 from sar2map.pipeline.transform import Transform
 from sar2map.solvers.field.relief import TIERS, Relief
 from sar2map.solvers.field.spline import Warp
+from sar2map.solvers.relaxation.solver import match_relaxation
 
 FIELD_PX = 14
 REGISTER = import_module("sar2map.workflows.register")
@@ -85,3 +88,13 @@ def test_the_true_place_is_found_though_the_vote_saw_only_its_echoes(paddies, mo
     if not listens:
         monkeypatch.setattr(contest, "loudest", lambda fit, *_: (fit, 0.0))
     assert is_right(paddies) == listens
+
+
+def test_a_faint_relief_on_a_grid_is_held_against_one_at_a_false_shift(paddies, monkeypatch):
+    fits = []
+    monkeypatch.setattr(align, "hopped", fits.append)
+    sar2map.register(*paddies[1:], search_radius=60)
+    right = max(fits, key=lambda fit: fit.score)
+    other = echo.decoy(right, open_maps(paddies[2]), match_relaxation)
+    assert contest.are_apart(right, other)
+    assert 0.3 * right.score < other.score < right.score
