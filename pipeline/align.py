@@ -50,7 +50,7 @@ def align(overlay: Overlay, start: Transform, trend: Trend, solver: Solver, to_b
 
 def _started_afresh(fit: Fit) -> Hypothesis | None:
     if fit.score >= FAINT_SCORE:
-        return regrown(fit) if fit.best.is_pliable else None
+        return regrown(fit)
     is_plainly_flat = len(fit.hypotheses) == 1 and fit.score >= PLAINLY_FLAT
     return loosened(fit) if fit.score > WORTH_LOOSENING and not is_plainly_flat else None
 

@@ -78,7 +78,8 @@ def contend(contest: Contest, candidates: Sequence[Candidate], maps: Maps, is_pl
         best, echo = loudest(best, maps, solver)
     elif FOUND < best.score <= FAINT_SCORE and best.best.is_pliable and (other := decoy(best, maps, solver)):
         best, *_ = fits = sorted([*fits, other], key=lambda fit: -fit.merit)
-    return replace(contest, fits=list(dict.fromkeys([best, *fits])), examination=examine(best, maps, solver), echo=echo)
+    examination = examine(best, maps, solver, repeats=echo > MUTED)
+    return replace(contest, fits=list(dict.fromkeys([best, *fits])), examination=examination, echo=echo)
 
 
 def _solved(pose: Candidate, view: View, maps: Maps, is_placed: bool, solver: Solver, to_beat: float) -> Fit | None:

@@ -78,8 +78,8 @@ def loosened(fit: Fit) -> Hypothesis | None:
 
 def regrown(fit: Fit) -> Hypothesis | None:
     """None unless it explains the image better than the fit does. The clearest place may itself lie on a slip."""
-    best = fit.best
-    if not (best.is_rough or best.is_steep):
+    best, survey = fit.best, Survey.of(fit.overlay, fit.best)
+    if not (survey.slid.any() or (best.is_pliable and (best.is_rough or best.is_steep))):
         return None
     smooth = usual_relief(best.posterior.trend.box)
 
@@ -92,7 +92,7 @@ def regrown(fit: Fit) -> Hypothesis | None:
     def seeded(centre: Array) -> Hypothesis | None:
         return grown_from(centre, None) or (grown_from(centre, smooth) if smooth.is_affordable else None)
 
-    return next(filter(None, map(seeded, islice(_clearest(Survey.of(fit.overlay, best)), SEEDS))), None)
+    return next(filter(None, map(seeded, islice(_clearest(survey), SEEDS))), None)
 
 
 def _clearest(survey: Survey) -> Iterator[Array]:

@@ -123,6 +123,6 @@ def _jumps_px(examination: Examination) -> Array:
         near = np.abs(points @ seam.normal - seam.offset) < CELL_PX / 2
         parts.append(((some & ~every) | near | (survey.islands | survey.in_flanks).ravel(), seam.jump))
     jumps_px = np.zeros(survey.valid.shape)
-    for cells, jump in (*parts, *examination.strays):
+    for cells, jump in (*parts, *(each[:2] for each in examination.strays)):
         jumps_px = np.maximum(jumps_px, np.linalg.norm(jump) * cells.reshape(jumps_px.shape))
     return jumps_px

@@ -51,7 +51,7 @@ class Findings:
         overlay, looks = fit.overlay, fit.overlay.view.looks
         transform = fit.transform.scaled(looks)
         to_metres = overlay.georeferencing.jacobian_m(transform(fit.best.posterior.trend.centre * looks))
-        parts = [(survey.centres[cells] * looks, jump) for cells, jump in examination.strays]
+        parts = [(survey.centres[cells] * looks, jump) for cells, jump, is_sure in examination.strays if is_sure]
         errors, confirmed = errors_m(examination, to_metres * looks)
         return cls(
             overlay.georeferencing,

@@ -46,6 +46,7 @@ class Survey:
     valid: Array  # whether each cell has data
     weights: Array  # how much map it holds
     gains: Array  # its support, less what is expected of it
+    grain: Array  # see `grain_of`
 
     @classmethod
     def of(cls, overlay: Overlay, hypothesis: Hypothesis) -> Survey:
@@ -53,12 +54,13 @@ class Survey:
         step, clues = int(CELL_PX), hypothesis.clues
         valid = np.logical_or.reduceat(overlay.view.valid[::2], np.arange(shape[0]) * step // 2, axis=0)
         valid = np.logical_or.reduceat(valid, np.arange(shape[1]) * step, axis=1)
-        cells = ((clues.points - overlay.origin) // CELL_PX).astype(int) @ [1, shape[1]]
-        weights, gains = (
-            np.bincount(cells, each, shape.prod()).reshape(shape)
-            for each in (clues.weights, gains_of(clues, hypothesis.estimate.support, hypothesis))
+        own = gains_of(clues, hypothesis.estimate.support, hypothesis)
+        grain = grain_of(clues, own)
+        weights, gains, real, imaginary = (
+            totals(clues.points - overlay.origin, values, valid.shape)
+            for values in (clues.weights, own, grain.real, grain.imag)
         )
-        return cls(overlay.origin, valid, weights, gains)
+        return cls(overlay.origin, valid, weights, gains, real + 1j * imaginary)
 
     @cached_property
     def centres(self) -> Array:
@@ -84,11 +86,20 @@ class Survey:
     @cached_property
     def islands(self) -> Array:
         """The other parts that do not show it."""
-        gains, found = np.where(self.in_flanks, 0, self.gains), np.zeros_like(self.valid)
+        gains, found = np.where(self.in_flanks, 0, self.gains), self.slid.copy()
         for span in SPANS:
-            failing = _sums(gains, span) < -DOUBTING_ISLAND
-            found |= ndimage.maximum_filter(failing, span) & (_sums(gains, SPANS[0]) < CONFIRMING / 2)
+            failing = sums_around(gains, span) < -DOUBTING_ISLAND
+            found |= ndimage.maximum_filter(failing, span) & (sums_around(gains, SPANS[0]) < CONFIRMING / 2)
         return found & self.valid & ~self.in_flanks
+
+    @cached_property
+    def slid(self) -> Array:
+        """The parts that have slid along some of their lines, which still show, while those across them do not."""
+        found, worst = np.zeros_like(self.valid), {}
+        for span in SPANS:
+            worst[span] = weakest(sums := sums_around(self.gains, span), sums_around(self.grain, span))
+            found |= ndimage.maximum_filter((worst[span] < -DOUBTING_ISLAND * span**0.5) & (sums > 0), span)
+        return ndimage.binary_fill_holes(found & (worst[SPANS[1]] < 0)) & self.valid if found.any() else found
 
     @cached_property
     def in_flanks(self) -> Array:
@@ -103,8 +114,8 @@ class Survey:
         # Where much of a clear scene fails, as in mountains, no place may lean on distant neighbours.
         is_torn = self.share_of_map(self.in_flanks) > TORN_SHARE and self.gains[~self.in_flanks].sum() > FAINT_SCORE
         spans = SPANS[:2] if is_torn else SPANS
-        shown = np.any([_sums(self.gains, span) > CONFIRMING for span in spans], axis=0)
-        return shown & (_sums(self.gains, SPANS[1]) > -1) & self.mapped & ~self.in_flanks & ~self.islands
+        shown = np.any([sums_around(self.gains, span) > CONFIRMING for span in spans], axis=0)
+        return shown & (sums_around(self.gains, SPANS[1]) > -1) & self.mapped & ~self.in_flanks & ~self.islands
 
     def share_of_map(self, cells: Array) -> float:
         return float(self.weights[cells].sum() / max(self.weights.sum(), 1e-9))
@@ -125,5 +136,20 @@ def gains_of(clues: Clues, support: Array, usual: Hypothesis) -> Array:
     return support - clues.weights * (expected + EXPECTED_OF_BLANK * usual.rate * is_blank)
 
 
-def _sums(values: Array, span: int) -> Array:
+def grain_of(clues: Clues, gains: Array) -> Array:
+    """Each gain times exp(2i x its piece's heading), so that lines at right angles cancel."""
+    return gains * (clues.normals @ [1, 1j]) ** 2
+
+
+def weakest(gains: Array, grain: Array) -> Array:
+    """Of summed gains, the part that speaks for the direction that has least: the sum of gain x cos^2 at its lowest."""
+    return (gains - np.abs(grain)) / 2
+
+
+def totals(points: Array, values: Array, shape: tuple[int, ...]) -> Array:
+    """In each cell, for points measured from the first cell's corner."""
+    return np.bincount((points // CELL_PX).astype(int) @ [1, shape[1]], values, shape[0] * shape[1]).reshape(shape)
+
+
+def sums_around(values: Array, span: int) -> Array:
     return ndimage.uniform_filter(values, span, mode="constant") * span**2

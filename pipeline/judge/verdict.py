@@ -26,7 +26,7 @@ NEAR_PX = (40.0, 80.0)  # it fades between these distances
 BENT_LEAD = 30.0  # where only a relief fits, as that can bend one grid on to another,
 BENT_LEAD_RATE = 0.03  # or this much for each unit of the map's weight
 # On a regular grid many placements score high, so the lead must grow with them: the more for a relief, which may have
-# slipped by a field, and more again for a steep one, or a rough one with no georeferencing to hold it.
+# slipped by a field, and more again for a rough one that is steep, or has no georeferencing to hold it.
 LEAD_SHARES = (0.15, 0.33, 0.6)
 BEYOND_DOUBT = 30.0  # with more than this, and no rival near, a wider search would find nothing better
 FAR_AHEAD = 0.6  # that lead, as a share of the evidence
@@ -50,7 +50,7 @@ def check_place(contest: Contest | None, is_pinned: bool = False) -> list[Check]
     best = contest.examination.fit.best
     entered = max(contest.fits[0].merit, best.merit / (1 + len(best.transform.seams)))  # rivals are given no seams
     credit, flat = NEAR_CREDIT if is_pinned else _credit(best) - contest.breadth, contest.examination.fit.hypotheses[0]
-    is_wild = best.score > FAINT_SCORE and (best.is_steep or (best.is_rough and not best.posterior.trend.is_placed))
+    is_wild = best.score > FAINT_SCORE and best.is_rough and (best.is_steep or not best.posterior.trend.is_placed)
     crowd = CROWD_RATE * best.estimate.weight
     bent_lead = max(BENT_LEAD, BENT_LEAD_RATE * best.estimate.weight)
     is_bent = best.is_pliable and flat.score < max(LEAST_EVIDENCE, bent_lead / 3)

@@ -14,7 +14,7 @@ from sar2map.pipeline.extract import Scale, View, extract_view
 from sar2map.pipeline.fit.clues import image_clues
 from sar2map.pipeline.fit.hypothesis import USUAL_NOISE, Hypothesis, find_shift
 from sar2map.pipeline.judge.findings import Findings
-from sar2map.pipeline.judge.survey import DOUBTING, gains_of
+from sar2map.pipeline.judge.survey import DOUBTING, gains_of, grain_of, weakest
 from sar2map.pipeline.judge.verdict import LEAST_EVIDENCE, check_place, is_beyond_doubt, passed
 from sar2map.pipeline.locate.candidates import locate_window, read_lines
 from sar2map.pipeline.match.overlay import Overlay
@@ -65,8 +65,10 @@ class Examiner:
         """None if a quick look around `spot` leaves any doubt."""
         looks = self.scale.looks
         view = extract_view(self.scene, box_around(spot, PROBE_PX * looks, self._size), scale=self.scale, traced=False)
-        estimate = find_shift(self._clues(view, guess), 1.0)
+        estimate = find_shift(clues := self._clues(view, guess), 1.0)
         if estimate.log_evidence < LEAST_EVIDENCE or estimate.dispersion > MOST_DISPERSION:
+            return None
+        if weakest(estimate.support.sum(), grain_of(clues, estimate.support).sum()) < -DOUBTING:  # it may have slid
             return None
         terms, sites = estimate.posterior.terms, estimate.sites
         if (

@@ -228,7 +228,7 @@ def test_a_relief_does_not_run_away_from_a_wild_start(seed):
 
 @pytest.mark.parametrize("tier", TIERS[1::2])
 def test_the_inverse_stays_exact_over_a_long_lattice(tier):
-    prior = Relief.over(tier.spacing_px * np.array([0, 0, 70.0, 120]), tier, np.array([[3.0, 0]])).precision()[0]
+    prior = Relief.over(tier.spacing_px * np.array([0, 0, 30.0, 200]), tier, np.array([[3.0, 0]])).precision()[0]
     factor = band.factorise(prior.copy())
     column = band.solve(factor, np.eye(len(prior), 1))[: prior.shape[1], 0]
     np.testing.assert_allclose(band.invert(factor)[0], column, atol=1e-8)

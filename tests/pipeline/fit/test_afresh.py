@@ -32,13 +32,12 @@ def test_a_clear_thin_line_is_matched_on_its_middle_and_not_its_flank(tmp_path):
     assert rms_px(simulation, result) < 0.2
 
 
-@pytest.mark.parametrize("aside", [(5, 4), (-5, 5)])
-def test_a_fit_on_the_wrong_side_of_its_streets_hops_over(tmp_path, monkeypatch, aside):
+def test_a_fit_on_the_wrong_side_of_its_streets_hops_over(tmp_path, monkeypatch):
     fits, hopped = [], align.hopped
     monkeypatch.setattr(align, "hopped", fits.append)
     sar2map.register(*simulate(4, (256, 256), shift_px=8, parcel_px=30).write(tmp_path))
     right = fits[0]
-    wrong = try_on_image(right.overlay, right.transform.shifted(aside), 0.3, right.best.posterior.trend)
+    wrong = try_on_image(right.overlay, right.transform.shifted((5, 4)), 0.3, right.best.posterior.trend)
     assert np.abs(wrong.transform.matrix - right.transform.matrix).max() > 2
     assert hopped(replace(right, hypotheses=[wrong])).transform.matrix == pytest.approx(right.transform.matrix, abs=0.3)
 

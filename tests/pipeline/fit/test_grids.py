@@ -5,15 +5,17 @@ from importlib import import_module
 
 import numpy as np
 import pytest
-from scenes import lines_on, rms_px, with_pixels
+from scenes import displaced, lines_on, misleads, rms_px, with_pixels
 
 import sar2map
 from sar2map.data import simulate
 from sar2map.data.drawing import speckle
 from sar2map.pipeline import align, contest
-from sar2map.pipeline.examine import echo
+from sar2map.pipeline.examine import echo, examination
 from sar2map.pipeline.examine.examination import Examination
+from sar2map.pipeline.examine.strays import hidden_by_echoes
 from sar2map.pipeline.fit.hypothesis import try_on_image, with_warp
+from sar2map.pipeline.judge import survey
 from sar2map.pipeline.judge.survey import Survey
 from sar2map.pipeline.read.maps import open_maps
 from sar2map.pipeline.transform import Transform
@@ -25,11 +27,10 @@ FIELD_PX = 14
 REGISTER = import_module("sar2map.workflows.register")
 
 
-@pytest.fixture(scope="module")
-def paddies(tmp_path_factory):
-    """It lies right. Borders stray from the grid by about half a pixel, and a third of them are not there."""
+def grid_of_fields(stray_px):
+    """It lies right. Borders stray from the grid, and a third of them are not there."""
     simulation, rng = simulate(0, (400, 400)), np.random.default_rng(0)
-    xs, ys = np.arange(-70, 480, FIELD_PX) + rng.normal(0, 0.5, (2, 40))
+    xs, ys = np.arange(-70, 480, FIELD_PX) + rng.normal(0, stray_px, (2, 40))
     crops = np.exp(rng.normal(0, 0.8, (41, 41)))
     for row, column in np.argwhere(rng.random((41, 41)) < 0.33):
         crops[row, column] = crops[row - 1, column]
@@ -38,17 +39,36 @@ def paddies(tmp_path_factory):
     lines += [
         [[xs[i], y], [xs[i + 1], y]] for j, y in enumerate(ys) for i in range(39) if np.ptp(crops[j : j + 2, i + 1])
     ]
-    power = crops[rows[:, None], columns] * speckle(rng, (400, 400), 4)
-    return (
-        simulation,
-        with_pixels(simulation, tmp_path_factory.mktemp("paddies"), power)[0],
-        lines_on(simulation, lines),
-    )
+    vars(simulation)["image"] = crops[rows[:, None], columns] * speckle(rng, (400, 400), 4)
+    return simulation, lines_on(simulation, lines)
+
+
+@pytest.fixture(scope="module")
+def paddies(tmp_path_factory):
+    simulation, lines = grid_of_fields(0.5)
+    return simulation, with_pixels(simulation, tmp_path_factory.mktemp("paddies"), simulation.image)[0], lines
 
 
 def is_right(paddies):
     result = sar2map.register(*paddies[1:], search_radius=60)
     return result.status == "registered" and rms_px(paddies[0], result) < 0.5
+
+
+def slipped_from(fit):
+    """The same, but for a field's width on one side."""
+    lattice, trend = Warp.over(fit.overlay.box, 16), fit.best.posterior.trend
+    slip = np.clip((lattice.nodes[..., :1] - 250) / 50, 0, 1) * (FIELD_PX, 0)
+    start, relief = with_warp(Transform(), lattice.through(slip)), Relief.over(trend.box, TIERS[2], 8 * np.eye(2))
+    return replace(fit, hypotheses=[try_on_image(fit.overlay, start, 0.5, trend, relief)])
+
+
+@pytest.fixture(scope="module")
+def right(paddies):
+    fits = []
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.setattr(align, "hopped", fits.append)
+        sar2map.register(*paddies[1:], search_radius=60)
+    return max(fits, key=lambda fit: fit.score)
 
 
 @pytest.mark.parametrize("regrows", [True, False])
@@ -57,15 +77,11 @@ def test_a_relief_that_slipped_by_a_field_is_regrown(paddies, monkeypatch, regro
 
     def slipped(*arguments):
         monkeypatch.setattr(align, "_settle", settle)
-        fit = settle(*arguments)
-        lattice, trend = Warp.over(fit.overlay.box, 16), fit.best.posterior.trend
-        slip = np.clip((lattice.nodes[..., :1] - 250) / 50, 0, 1) * (FIELD_PX, 0)
-        start, relief = with_warp(Transform(), lattice.through(slip)), Relief.over(trend.box, TIERS[2], 8 * np.eye(2))
-        return replace(fit, hypotheses=[try_on_image(fit.overlay, start, 0.5, trend, relief)])
+        return slipped_from(settle(*arguments))
 
     monkeypatch.setattr(align, "_settle", slipped)
     monkeypatch.setattr(align, "MOST_HEALINGS", 0)
-    monkeypatch.setattr(contest, "examine", lambda fit, *_: Examination(fit, Survey.of(fit.overlay, fit.best)))
+    monkeypatch.setattr(contest, "examine", lambda fit, *_, **__: Examination(fit, Survey.of(fit.overlay, fit.best)))
     monkeypatch.setattr(contest, "loudest", lambda fit, *_: (fit, 0.0))
     monkeypatch.setattr(REGISTER, "is_beyond_doubt", lambda contest: bool(contest.fits))
     monkeypatch.setattr(contest, "MOST_CONTENDERS", 1)
@@ -84,17 +100,49 @@ def test_the_true_place_is_found_though_the_vote_saw_only_its_echoes(paddies, mo
         yield [replace(each, transform=Transform().shifted(move)) for each in found for move in moves]
 
     monkeypatch.setattr(REGISTER, "locate", echoes)
-    monkeypatch.setattr(contest, "examine", lambda fit, *_: Examination(fit, Survey.of(fit.overlay, fit.best)))
+    monkeypatch.setattr(contest, "examine", lambda fit, *_, **__: Examination(fit, Survey.of(fit.overlay, fit.best)))
     if not listens:
         monkeypatch.setattr(contest, "loudest", lambda fit, *_: (fit, 0.0))
     assert is_right(paddies) == listens
 
 
-def test_a_faint_relief_on_a_grid_is_held_against_one_at_a_false_shift(paddies, monkeypatch):
-    fits = []
-    monkeypatch.setattr(align, "hopped", fits.append)
-    sar2map.register(*paddies[1:], search_radius=60)
-    right = max(fits, key=lambda fit: fit.score)
+def test_a_faint_relief_on_a_grid_is_held_against_one_at_a_false_shift(paddies, right):
     other = echo.decoy(right, open_maps(paddies[2]), match_relaxation)
     assert contest.are_apart(right, other)
     assert 0.3 * right.score < other.score < right.score
+
+
+def test_a_part_that_slipped_by_a_field_does_better_at_an_echo(paddies, right):
+    maps = open_maps(paddies[2])
+    assert not hidden_by_echoes(right, Survey.of(right.overlay, right.best), maps)
+    slipped = slipped_from(right)
+    cells, jump, _ = hidden_by_echoes(slipped, Survey.of(right.overlay, slipped.best), maps)[0]
+    assert jump == pytest.approx([-FIELD_PX, 0], abs=1)
+    assert cells[:, 19:].mean() > 0.7 and not cells[:, :14].any()
+
+
+def hill(pixels):
+    return pixels + np.exp(-((pixels - (260, 150)) ** 2).sum(axis=1, keepdims=True) / 4000) * (0, 18)
+
+
+def tile(pixels):
+    return pixels + (np.abs(pixels - (220, 180)) < 85).all(axis=1, keepdims=True) * (0, FIELD_PX)
+
+
+@pytest.mark.parametrize("is_guarded", [True, False])
+@pytest.mark.parametrize(
+    ("source_of", "stray_px", "radius_m", "disabled"),
+    [
+        (hill, 2.5, 60, (survey, "weakest", lambda gains, _: gains)),
+        (tile, 1.1, 600, (examination, "hidden_by_echoes", lambda *_: [])),
+    ],
+)
+def test_a_part_that_moved_along_the_rows_of_fields_does_not_pass_for_right(
+    tmp_path, monkeypatch, source_of, stray_px, radius_m, disabled, is_guarded
+):
+    if not is_guarded:
+        monkeypatch.setattr(*disabled)
+    simulation, lines = grid_of_fields(stray_px)
+    scene, _ = with_pixels(simulation, tmp_path, displaced(simulation, source_of))
+    result = sar2map.register(scene, lines, search_radius=radius_m)
+    assert misleads(simulation, result, source_of) != is_guarded

@@ -37,7 +37,7 @@ def examined(
     )  # fmt: skip
     plane = SimpleNamespace(score=score if flat is None else flat)
     fit = SimpleNamespace(best=best, hypotheses=[plane, best], score=score, merit=score, transform=transform)
-    survey = Survey(np.zeros(2), *np.ones((3, 40, 40), bool))
+    survey = Survey(np.zeros(2), *np.ones((4, 40, 40), bool))
     vars(survey)["confirmed"] = np.tile(np.arange(40) < 40 * confirmed, (40, 1))
     return SimpleNamespace(fit=fit, survey=survey)
 
@@ -65,7 +65,7 @@ ROLLING, STEEP, ROUGH = {"tier": 1, "relief_px": 5}, {"tier": 1, "relief_px": 12
         ("evidence", {"score": 45, "flat": 0, "weight": 2000, **ROLLING}, {"weight": 500}),
         ("rival", {"score": 1000, "rival": 900}, {"rival": 800}),
         ("rival", {"score": 1000, "rival": 750, **ROLLING}, {"tier": None, "relief_px": 0}),
-        ("rival", {"score": 1000, "rival": 500, **STEEP}, ROLLING),
+        ("rival", {"score": 1000, "rival": 500, "tier": 3, "relief_px": 12}, STEEP),
         ("rival", {"score": 1000, "rival": 500, "is_placed": False, **ROUGH}, {"is_placed": True}),
         ("rival", {"score": 60, "flat": 0, "rival": 35, **ROUGH}, {"flat": 40}),
         ("variety", {"score": 100, "straight": 98}, {"straight": 80}),

@@ -13,11 +13,11 @@ seeded = settings(derandomize=True, deadline=None, max_examples=10)
 seeds = st.integers(0, 1000)
 
 
-def survey_of(seed, means, weights=1.0):
+def survey_of(seed, means, weights=1.0, grain=0.0):
     """Forty cells each way, whose gains scatter about `means`."""
     weights = np.broadcast_to(weights, (40, 40))
     gains = weights * np.random.default_rng(seed).normal(means, 0.5, (40, 40))
-    return Survey(np.zeros(2), np.ones((40, 40), bool), weights, gains)
+    return Survey(np.zeros(2), np.ones((40, 40), bool), weights, gains, grain * weights)
 
 
 @seeded
@@ -48,6 +48,17 @@ def test_a_part_that_fails_is_a_flank_at_the_rim_and_an_island_within(seed):
     survey = survey_of(seed, np.where(flank | island, -0.6, 0.6))
     assert survey.in_flanks[flank].mean() > 0.97 and survey.islands[island].mean() > 0.95
     assert survey.confirmed[~(flank | island)].mean() > 0.85
+
+
+@seeded
+@given(seeds, st.floats(0, np.pi))
+def test_a_part_whose_lines_show_one_way_and_fail_the_other_has_slid(seed, heading):
+    part, along = np.hypot(*np.indices((40, 40)) - 20) < 7, 2.0
+    for across, has_slid in ((-1.0, True), (0.0, False)):  # with no lines across, nothing speaks against it
+        grain = part * (along - across) * np.exp(2j * heading)
+        survey = survey_of(seed, along + np.where(part, across, along), grain=grain)
+        assert (survey.confirmed[part].mean() < 0.3) == has_slid
+        assert survey.confirmed[~part].mean() > 0.98
 
 
 @seeded

@@ -1,0 +1,84 @@
+"""Find the parts of a placed scene, of any shape, that clearly belong somewhere else."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from sar2map.pipeline.examine.seek import FOUND, STRAY_PX, seek, widened
+from sar2map.pipeline.fit.clues import image_clues
+from sar2map.pipeline.fit.fit import Fit
+from sar2map.pipeline.fit.hypothesis import USUAL_NOISE
+from sar2map.pipeline.judge.survey import SPANS, Survey, sums_around, totals, weakest
+from sar2map.pipeline.match.overlay import Overlay
+from sar2map.pipeline.read.maps import Maps
+from sar2map.pipeline.transform import Transform
+from sar2map.solvers.compute import Array, parallel_map
+from sar2map.solvers.field.propagation import support_at
+from sar2map.solvers.vote import Search
+
+STRAY_ODDS = 1.5 * FOUND  # a stray refuses the scene, so it must be surer than what is only followed
+FIELDS_AWAY, MOST_ECHOES = Search(shift=48.0, turn_deg=0.0), 12  # the nearest, which are the likeliest slips
+MOST_SOUGHT = 6  # the worst parts; the error of the others is large all the same
+
+
+class Stray(NamedTuple):
+    cells: Array  # of the survey
+    jump: Array
+    is_sure: bool = True  # or else it is only doubted
+
+
+def found_elsewhere(fit: Fit, survey: Survey, maps: Maps, start: Transform | None = None) -> list[Stray]:
+    """Search for each part that should show the map and clearly does not, under the fit or under another `start`."""
+    labels, count = ndimage.label(survey.islands)
+    parts = [*survey.flanks, *(labels == label for label in range(1, count + 1))]
+    sums, grains = (np.array([values[part].sum() for part in parts]) for values in (survey.gains, survey.grain))
+    gains = np.where([survey.slid[part].any() for part in parts], weakest(sums, grains), sums)
+    parts = [parts[k] for k in np.argsort(gains)[:MOST_SOUGHT] if gains[k] < -FOUND / 2]
+    wide, start, strays = widened(fit, maps) if parts else fit.overlay, start or fit.transform, []
+    for part in parts:
+        here = max(float(fit.best.estimate.support[survey.at(part, fit.best.clues.points)].sum()), 0.0)
+        found = sorted(seek(wide, start, partial(survey.at, part)), key=lambda each: -each.gain)
+        if found and found[0].gain > here + FOUND:
+            # On a regular grid many places do about as well. Then the part is only doubted.
+            is_sure = found[0].gain > max([here, *(each.gain for each in found[1:])]) + STRAY_ODDS
+            points = survey.centres[part]
+            jump = found[0].jump + np.median(start(points) - fit.transform(points), axis=0)
+            strays += [Stray(part, jump, is_sure)] if np.linalg.norm(jump) > STRAY_PX else []
+    return strays
+
+
+def hidden_by_echoes(fit: Fit, survey: Survey, maps: Maps) -> list[Stray]:
+    """On a map that repeats, a part that lies a field away still shows it, and a relief can bend any other on to it."""
+    wide, plane = widened(fit, maps), fit.hypotheses[0]
+    strays = [] if fit.best is plane else found_elsewhere(fit, Survey.of(fit.overlay, plane), maps, plane.transform)
+
+    def in_cells(jump: Array) -> tuple[Array, Array]:
+        clues = image_clues(wide, wide.pieces(fit.transform.shifted(jump)))
+        points, shape = clues.points - survey.origin, survey.valid.shape
+        return totals(points, support_at(clues, 0.25, USUAL_NOISE), shape), totals(points, clues.weights, shape)
+
+    jumps = _near_echoes(wide, fit.transform)
+    (here, weights), *elsewhere = parallel_map(in_cells, [np.zeros(2), *jumps])
+    for jump, (there, more) in zip(jumps, elsewhere, strict=True):
+        leads = there * np.minimum(weights / np.maximum(more, 1e-9), 1) - here  # more map is no better a fit
+        is_better = (sums_around(leads, SPANS[1]) > 0) & (weights > 0)
+        labels, count = ndimage.label(is_better, np.ones((3, 3)))
+        sums = ndimage.sum_labels(leads, labels, range(1, count + 1))
+        strays += [Stray(labels == k + 1, jump) for k in np.flatnonzero(sums > STRAY_ODDS)]
+        if sums.max(initial=0) > FOUND / 2:  # how far it reaches is hard to tell
+            strays.append(Stray(ndimage.maximum_filter(is_better, SPANS[1]), jump, is_sure=False))
+    return strays
+
+
+def _near_echoes(wide: Overlay, transform: Transform) -> list[Array]:
+    """A search gives only a few, but the step from any one to another is an echo too."""
+    heard = np.array([np.zeros(2), *(each.jump for each in seek(wide, transform, search=FIELDS_AWAY))])
+    heard, jumps = np.vstack([heard, -heard]), list[Array]()
+    for step in sorted((heard[:, None] - heard).reshape(-1, 2), key=lambda step: step @ step):
+        if np.linalg.norm(step) > STRAY_PX and all(np.linalg.norm(step - jump) > STRAY_PX / 2 for jump in jumps):
+            jumps.append(step)
+    return jumps[:MOST_ECHOES]
