@@ -94,7 +94,8 @@ def _settle(
 ) -> Fit | None:
     for _ in range(MOST_ROUNDS):
         earlier = best if best and best.best.posterior.relief else None
-        labelling = match_lines(overlay, start, solver, earlier.look if earlier else None)
+        relief = earlier.best.posterior.relief if earlier else overlay.relief
+        labelling = match_lines(overlay, start, solver, relief.look if relief else None)
         fit = fit_matches(overlay, labelling, start, trend, earlier, least)
         if fit is None or (best and not fit.betters(best)):
             return max(filter(None, (best, fit)), key=lambda each: each.score, default=None)

@@ -10,7 +10,7 @@ import numpy as np
 from sar2map.pipeline.align import align
 from sar2map.pipeline.examine.seek import FOUND, LAGGING, STRAY_PX, TRIED_JUMPS, seek, widened
 from sar2map.pipeline.fit.clues import image_clues
-from sar2map.pipeline.fit.fit import Fit
+from sar2map.pipeline.fit.fit import CAUTION, Fit
 from sar2map.pipeline.fit.hypothesis import USUAL_NOISE, Hypothesis, closest, try_on_image
 from sar2map.pipeline.judge.survey import (
     CONFIRMING,
@@ -129,7 +129,7 @@ def _pieced(fit: Fit, base: Hypothesis, suspect: Suspect, solver: Solver) -> Fit
         return None
     seams = (*base.transform.seams, suspect.seam)
     start, trend = replace(base.transform, seams=seams), replace(base.posterior.trend, seams=seams)
-    pieced = align(suspect.overlay, start, trend, solver)
+    pieced = align(suspect.overlay, start, trend, solver, _to_beat(fit))
     if pieced is None or suspect.is_seen:
         return pieced if pieced and pieced.score > fit.score else None
     # The parts of a mosaic fit as planes. Those of a mountain range hardly do.
@@ -145,15 +145,18 @@ def _pieced(fit: Fit, base: Hypothesis, suspect: Suspect, solver: Solver) -> Fit
 
 
 def _mended(fit: Fit, suspect: Suspect, solver: Solver) -> Fit | None:
-    """A jump that is no seam may show where a relief took a wrong turn, as it can along a single line."""
-    if (
-        not fit.best.is_pliable
-        or fit.transform.seams
-        or np.linalg.norm(suspect.jump) > RELIEF_SPAN * fit.best.relief_px
-    ):
+    """A jump that is no seam may show where a smooth relief took a wrong turn, as it can along a single line."""
+    best, start = fit.best, replace(fit.transform, seams=(suspect.seam,))
+    is_within_reach = np.linalg.norm(suspect.jump) < RELIEF_SPAN * best.relief_px
+    if not (best.is_pliable and is_within_reach) or best.is_rough or fit.transform.seams:
         return None
-    mended = align(suspect.overlay, replace(fit.transform, seams=(suspect.seam,)), fit.best.posterior.trend, solver)
+    mended = align(suspect.overlay, start, best.posterior.trend, solver, _to_beat(fit))
     return mended if mended and mended.betters(fit) else None
+
+
+def _to_beat(fit: Fit) -> float:
+    """In a faint scene a fresh start can make up for anything, so nothing is given up early."""
+    return (1 - CAUTION) * fit.score if fit.score > FAINT_SCORE else 0.0
 
 
 def _without_needless_seam(pieced: Fit, solver: Solver) -> Fit:

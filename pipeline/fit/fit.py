@@ -66,12 +66,6 @@ class Fit:
         """By more than two fits of one place differ anyway."""
         return self.score > other.score + max(1.0, CAUTION / 2 * other.score)
 
-    @property
-    def look(self) -> Array | None:
-        """The one direction of the relief, if it has but one."""
-        relief = self.best.posterior.relief
-        return relief.axes[0] / np.linalg.norm(relief.axes[0]) if relief and len(relief.axes) == 1 else None
-
     @cached_property
     def transform(self) -> Transform:
         """Their average, in multilooked pixels. Slight ones are left out, so that a flat scene gets no warp at all."""
@@ -101,7 +95,8 @@ def fit_matches(
         earlier.hypotheses[0] if earlier else try_on_image(overlay, replace(start, warp=None), RELIEF_SLACK_PX, trend)
     )
     flat = max(flat, other, key=lambda each: each.score)
-    relief = (earlier and earlier.best.posterior.relief) or usual_relief(trend.box)
+    learnt = overlay.relief and Relief.over(trend.box, overlay.relief.tier, overlay.relief.axes)
+    relief = (earlier and earlier.best.posterior.relief) or learnt or usual_relief(trend.box)
     return Fit(overlay, labelling, [flat, *_climb(overlay, ties, trend, relief, max(flat.score, least))])
 
 
@@ -141,7 +136,7 @@ def _climb(overlay: Overlay, ties: Clues, trend: Trend, relief: Relief, least: f
     found = [last := attempt(relief)]
     if last.score < least:
         return found
-    for step in (1, -1):
+    for step in () if overlay.relief else (1, -1):
         while last.posterior.relief and (further := last.posterior.relief.stepped(trend.box, step)):
             found.append(attempt(further))
             if found[-1].score < last.score - 1:

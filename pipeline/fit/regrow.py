@@ -79,7 +79,8 @@ def loosened(fit: Fit) -> Hypothesis | None:
 def regrown(fit: Fit) -> Hypothesis | None:
     """None unless it explains the image better than the fit does. The clearest place may itself lie on a slip."""
     best, survey = fit.best, Survey.of(fit.overlay, fit.best)
-    if not (survey.slid.any() or (best.is_pliable and (best.is_rough or best.is_steep))):
+    is_odd = best.is_pliable and (best.is_rough or best.is_steep) and not fit.overlay.relief
+    if not (is_odd or survey.slid.any()):
         return None
     smooth = usual_relief(best.posterior.trend.box)
 

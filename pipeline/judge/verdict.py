@@ -30,7 +30,7 @@ BENT_LEAD_RATE = 0.03  # or this much for each unit of the map's weight
 LEAD_SHARES = (0.15, 0.33, 0.6)
 BEYOND_DOUBT = 30.0  # with more than this, and no rival near, a wider search would find nothing better
 FAR_AHEAD = 0.6  # that lead, as a share of the evidence
-WHOLE = (0.4, 0.95)  # and the share of the map that must be confirmed, by a plane and by a relief
+WHOLE = (0.4, 0.95)  # and the share of the map that must be confirmed, by a plane and by a relief alone
 LEAST_CONFIRMED = (0.1, 0.33)  # of the map: in a faint scene, and in one whose map shows clearly where it fits
 MOSTLY = 0.5  # or this, if its pieces are seldom in place, as on the valley floors of a mountain range
 PER_SHARE = 7.0  # or more, if the evidence is under this for each whole: chance may choose which part to fit
@@ -123,11 +123,12 @@ def is_beyond_doubt(contest: Contest) -> bool:
     if contest.examination is None:
         return False
     _, lead, remainder = (check.value for check in check_place(contest))
-    survey, relief = contest.examination.survey, contest.examination.fit.best.posterior.relief
-    # A relief can make much of a wrong pose, so it must be clear, and leave next to nothing unexplained.
-    if relief and contest.examination.fit.score < FAINT_SCORE:
+    survey, fit = contest.examination.survey, contest.examination.fit
+    # A relief can make much of a wrong pose, so it must be clear, and the more it adds the less may be unexplained.
+    if fit.best.posterior.relief and fit.score < FAINT_SCORE:
         return False
-    is_whole = survey.share_of_map(survey.confirmed) >= (WHOLE[1] if relief else WHOLE[0])
+    added = 1 - fit.hypotheses[0].score / max(fit.score, 1.0)
+    is_whole = survey.share_of_map(survey.confirmed) >= np.interp(added, (0, 1), WHOLE)
     return remainder >= BEYOND_DOUBT and lead >= FAR_AHEAD * contest.fits[0].merit and is_whole
 
 

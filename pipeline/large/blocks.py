@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +23,7 @@ from sar2map.pipeline.read.scene import Scene
 from sar2map.pipeline.transform import Transform
 from sar2map.solvers.compute import Array
 from sar2map.solvers.field.propagation import Clues, support_at
+from sar2map.solvers.field.relief import Relief
 from sar2map.solvers.problem import Solver
 
 # In multilooked pixels.
@@ -90,6 +91,7 @@ class Examiner:
             candidates = locate_window(
                 view, self.maps, self.first.georeferencing, guess, shift_px * looks, self.ignored
             )
+            candidates = [replace(each, relief=self.hills) for each in candidates]
             contest = contend(contest, candidates, self.maps, True, self.solver)
             if is_beyond_doubt(contest):
                 break
@@ -99,6 +101,12 @@ class Examiner:
         clues = self._clues(view, guess)
         gains = gains_of(clues, support_at(clues, PROBED_PX**2 / 4, USUAL_NOISE), self.usual)
         return Block(box, [], is_doubted=bool(gains.sum() < -DOUBTING), has_data=bool(view.valid.mean() > 0.5))
+
+    @property
+    def hills(self) -> Relief | None:
+        """What the first view learnt of them, if it saw them as finely as a block does."""
+        relief, is_alike = self.usual.posterior.relief, self.first.view.looks == self.scale.looks
+        return relief if relief and relief.is_rough and relief.look is not None and is_alike else None
 
     @property
     def _size(self) -> tuple[int, int]:

@@ -20,6 +20,7 @@ from sar2map.pipeline.read.maps import MapLines, Maps
 from sar2map.pipeline.registration import LINE_KINDS
 from sar2map.pipeline.transform import Transform
 from sar2map.solvers.compute import Array
+from sar2map.solvers.field.relief import Relief
 from sar2map.solvers.headings import Lines, bounds
 from sar2map.solvers.pose import propose_poses
 from sar2map.solvers.segments import lengths
@@ -48,6 +49,7 @@ class Candidate:
     kinds: Array  # how much each kind of line backs it
     map_lines: MapLines | None = None  # if they have been read already
     breadth: float = 0.0  # the logarithm of how many times more places than usual it was chosen from
+    relief: Relief | None = None  # see `Overlay`
 
     def overlay(self, view: View, maps: Maps) -> Overlay:
         box = moved_box(view.box, self.transform, WARP_MARGIN_PX * view.looks)
@@ -56,7 +58,7 @@ class Candidate:
             return Overlay(view, self.georeferencing, read_lines(maps, self.georeferencing, box, view), kinds)
         starts, ends = self.map_lines.segments.swapaxes(0, 1)
         inside = ((np.maximum(starts, ends) > box[:2]) & (np.minimum(starts, ends) < box[2:])).all(axis=1)
-        return Overlay(view, self.georeferencing, self.map_lines, kinds).keeping(inside)
+        return Overlay(view, self.georeferencing, self.map_lines, kinds, self.relief).keeping(inside)
 
 
 def read_lines(

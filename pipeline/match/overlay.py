@@ -13,11 +13,12 @@ from sar2map.pipeline.read.georeferencing import Georeferencing
 from sar2map.pipeline.read.maps import MapLines
 from sar2map.pipeline.transform import Transform
 from sar2map.solvers.compute import Array
+from sar2map.solvers.field.relief import Relief
 from sar2map.solvers.headings import Lines
 from sar2map.solvers.hierarchy import Hierarchy
 from sar2map.solvers.segments import midpoints, subdivide
 
-PIECE_PX = 16.0  # long enough to average the speckle, short enough to follow a warp
+PIECE_PX = 16.0  # long enough to average the speckle, short enough to follow a warp; known hills take half
 
 
 class Pieces(NamedTuple):
@@ -41,6 +42,7 @@ class Overlay:
     georeferencing: Georeferencing
     map_lines: MapLines  # in its pixels, which are not multilooked
     kinds: Array  # how much the map shows as each kind of line
+    relief: Relief | None = None  # its tier and axes, if another view of the scene has learnt them
 
     def keeping(self, which: Array) -> Overlay:
         """With some of the map's lines only."""
@@ -71,7 +73,7 @@ class Overlay:
 
     @cached_property
     def _cut(self) -> tuple[Array, Array]:
-        return subdivide(self.model.lines, PIECE_PX)
+        return subdivide(self.model.lines, PIECE_PX / 2 if self.relief else PIECE_PX)
 
     def is_valid(self, points: Array) -> Array:
         valid = self.view.valid

@@ -60,6 +60,11 @@ class Relief:
         return self.tier.order == 2
 
     @property
+    def look(self) -> Array | None:
+        """Its direction, if it has but one."""
+        return self.axes[0] / np.linalg.norm(self.axes[0]) if len(self.axes) == 1 else None
+
+    @property
     def usual_slope(self) -> float:
         return float(np.linalg.norm(self.axes[0]) * self.tier.kappa / self.tier.spacing_px)
 
