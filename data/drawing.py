@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from sar2map.data.distortion import Array, Distortion
-from sar2map.data.landscape import Landscape, Layer
+from sar2map.data.landscape import Landscape, Paint
 
 WATER_POWER = 0.04  # relative to an average field: the noise floor
 CHORD_PX = 6.0  # a warp bends an edge this short by a hundredth of a pixel or so
@@ -46,7 +46,7 @@ def _gamma_table(looks: float) -> Array:
     return (special.gammaincinv(looks, special.ndtr(normal)) / looks).astype(np.float32)
 
 
-def _draw(layer: Layer, distortion: Distortion, box: tuple[int, int, int, int]) -> Array:
+def _draw(layer: Paint, distortion: Distortion, box: tuple[int, int, int, int]) -> Array:
     starts = layer.quads.reshape(-1, 2)
     spans = np.roll(layer.quads, -1, 1).reshape(-1, 2) - starts
     counts = np.ones(len(starts), int)

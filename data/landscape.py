@@ -22,14 +22,14 @@ SHORE_POINTS = 28
 
 
 @dataclass(frozen=True, eq=False)
-class Layer:
+class Paint:
     """Quadrilaterals `(n, 4, 2)` of positive signed area, and the value that each adds to the pixels under it."""
 
     quads: Array
     values: Array
 
     @classmethod
-    def of(cls, *parts: tuple[Array, float]) -> Layer:
+    def of(cls, *parts: tuple[Array, float]) -> Paint:
         values = [np.full(len(quads), value) for quads, value in parts]
         return cls(np.concatenate([quads for quads, _ in parts]), np.concatenate(values))
 
@@ -37,18 +37,18 @@ class Layer:
     def _bounds(self) -> Array:
         return np.concatenate([self.quads.min(1).T, self.quads.max(1).T]).astype(np.float32, order="C")
 
-    def within(self, box: Array) -> Layer:
+    def within(self, box: Array) -> Paint:
         (left, top), (right, bottom) = box.tolist()
         lefts, tops, rights, bottoms = self._bounds
         near = np.flatnonzero((lefts < right) & (tops < bottom) & (rights > left) & (bottoms > top))
-        return Layer(self.quads[near], self.values[near])
+        return Paint(self.quads[near], self.values[near])
 
 
 @dataclass(frozen=True, eq=False)
 class Landscape:
-    fields: Layer  # backscatter, in power
-    smooth: Layer  # water, roads and tracks: how much of the backscatter they take away
-    bright: Layer  # hedges and buildings: the power that they add
+    fields: Paint  # backscatter, in power
+    smooth: Paint  # water, roads and tracks: how much of the backscatter they take away
+    bright: Paint  # hedges and buildings: the power that they add
     borders: Borders
     shores: Array  # (k, SHORE_POINTS, 2); lake i lies inside parcel i
     road_cuts: Array
@@ -84,9 +84,9 @@ def make_landscape(rng: np.random.Generator, box: Array, parcel_px: float, clutt
     tracks, rows = (_sticks(rng, box, strays, (0.4 * parcel_px, 1.5 * parcel_px)) for _ in range(2))
     buildings = _sticks(rng, box, strays, (2.0, 6.0))
     return Landscape(
-        Layer(crops, 10 ** (decibels / 10)),
-        Layer.of((_fans(shores), 1.0), (_ribbons(edges[paved], ROAD_PX), 0.9), (_ribbons(tracks, TRACK_PX), 0.7)),
-        Layer.of(
+        Paint(crops, 10 ** (decibels / 10)),
+        Paint.of((_fans(shores), 1.0), (_ribbons(edges[paved], ROAD_PX), 0.9), (_ribbons(tracks, TRACK_PX), 0.7)),
+        Paint.of(
             (_ribbons(np.concatenate([hedges, rows]), HEDGE_PX), HEDGE_POWER),
             (_ribbons(buildings, 2.5), BUILDING_POWER),
         ),

@@ -23,7 +23,7 @@ STEP_PX = 0.5  # along a line of equal range, in the search for the ground
 
 
 @dataclass(frozen=True, eq=False)
-class Relief:
+class Mountains:
     """Heights are in pixel widths about their mean, which does not move, and are bilinear between the posts."""
 
     posts: Array  # the first lies at the origin
@@ -31,7 +31,9 @@ class Relief:
     cotangent: float  # of the incidence
 
     @classmethod
-    def random(cls, rng: np.random.Generator, deviation_px: float, azimuth_deg: float, incidence_deg: float) -> Relief:
+    def random(
+        cls, rng: np.random.Generator, deviation_px: float, azimuth_deg: float, incidence_deg: float
+    ) -> Mountains:
         """With a deviation of 30 px its slopes are those of the Alps. The beam's azimuth is clockwise from up."""
         frequencies = np.hypot(fft.fftfreq(POSTS, POST_PX)[:, None], fft.rfftfreq(POSTS, POST_PX))
         gains = np.hypot(frequencies, 1 / WIDEST_PX) ** -FALL * np.exp(-2 * (np.pi * FINEST_PX * frequencies) ** 2)

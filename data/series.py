@@ -17,7 +17,7 @@ from shapely.affinity import scale
 from shapely.ops import split
 
 from sar2map.data.distortion import Array
-from sar2map.data.landscape import CROPS_DB, FIELD_SPREAD_DB, Landscape, Layer
+from sar2map.data.landscape import CROPS_DB, FIELD_SPREAD_DB, Landscape, Paint
 from sar2map.data.simulation import Simulation, simulate
 
 FIRST_DATE, REVISIT = datetime(2024, 1, 5, 6), timedelta(days=12)
@@ -93,7 +93,7 @@ def simulate_series(
         facts: dict[str, Any] = {each.name: getattr(placed, each.name) for each in fields(placed)} | {
             "relief": base.relief
         }
-        made.append(SimulatedDate(**facts, land=replace(base.landscape, fields=Layer(quads, 10 ** (decibels / 10)))))
+        made.append(SimulatedDate(**facts, land=replace(base.landscape, fields=Paint(quads, 10 ** (decibels / 10)))))
 
     # Whole parcels come first, with the lakes' at their head, then the first halves of the others, then the second.
     halved = len(quads) - parcels

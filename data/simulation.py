@@ -25,7 +25,7 @@ from scipy import ndimage
 from sar2map.data.distortion import Array, Distortion, Waves, rotation, unit_vectors
 from sar2map.data.drawing import backscatter, speckle
 from sar2map.data.landscape import Landscape, make_landscape
-from sar2map.data.relief import POST_PX, POSTS, Relief
+from sar2map.data.relief import POST_PX, POSTS, Mountains
 from sar2map.pipeline.read.files import check_name
 
 CRS = "EPSG:32631"
@@ -78,7 +78,7 @@ def simulate(
     distortion = Distortion(linear, centre - linear @ centre + shift, waves)
     relief = None
     if relief_px:
-        relief = Relief.random(np.random.default_rng([seed, 4]), relief_px, look_azimuth_deg, incidence_deg)
+        relief = Mountains.random(np.random.default_rng([seed, 4]), relief_px, look_azimuth_deg, incidence_deg)
     return Simulation(seed, size, looks, pixel_m, distortion, parcel_px, clutter, dropped, margin_px, relief=relief)
 
 
@@ -99,7 +99,7 @@ class Simulation:
     dropped: float
     margin_px: float
     crs: str = CRS
-    relief: Relief | None = None
+    relief: Mountains | None = None
 
     @property
     def affine(self) -> Affine:

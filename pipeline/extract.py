@@ -48,9 +48,6 @@ class View:
         origin = np.divide(self.box[:2], self.looks)
         return [each._replace(offset=each.offset + each.normal @ origin) for each in find_breaks(self.image)]
 
-    def to_view(self, pixels: Array) -> Array:
-        return (pixels - self.box[:2]) / self.looks
-
 
 class Scale(NamedTuple):
     looks: int

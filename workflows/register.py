@@ -13,11 +13,10 @@ from sar2map.pipeline.clicks.points import read_clicks
 from sar2map.pipeline.clicks.stage import accounted, guided
 from sar2map.pipeline.contest import Contest, contend
 from sar2map.pipeline.extract import View
-from sar2map.pipeline.fit.forced import with_model
 from sar2map.pipeline.judge.accuracy import error_map, measure_accuracy
 from sar2map.pipeline.judge.findings import Findings
+from sar2map.pipeline.judge.model import as_given
 from sar2map.pipeline.judge.verdict import (
-    check_model,
     check_parts,
     check_place,
     check_relief,
@@ -41,7 +40,6 @@ from sar2map.pipeline.stopwatch import Stopwatch
 from sar2map.pipeline.terrain.draped import DrapedMaps
 from sar2map.pipeline.terrain.outcome import best_of
 from sar2map.pipeline.terrain.stage import Setting, settle
-from sar2map.pipeline.upright import upright
 from sar2map.solvers.compute import own_threads_only
 from sar2map.solvers.problem import Solver
 from sar2map.workflows.given import given_options
@@ -113,13 +111,9 @@ def _run_stages(setting: Setting, options: Options, watch: Stopwatch) -> Registr
     if contest and (examination := contest.examination):
         with watch("judge"):
             findings = sweep(scene, maps, examination, options.solver) if passed(checks) else Findings.of(examination)
-            if len(options.models) == 1:
-                findings, strained = with_model(findings, options.models[0])
-                checks.append(check_model(strained))
-            else:
-                findings = upright(findings, scope.size)
+            findings, of_model = as_given(findings, options.models, scope.size)
             accuracy = measure_accuracy(findings, scope.size, is_placed)
-            checks += check_parts(findings, accuracy.ce90_m, examination.fit.score, is_pinned)
+            checks += of_model + check_parts(findings, accuracy.ce90_m, examination.fit.score, is_pinned)
             checks += check_relief(examination)
         outcome = replace(
             outcome,

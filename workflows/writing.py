@@ -32,7 +32,7 @@ from sar2map.pipeline.registration import Registration
 from sar2map.pipeline.transform import Transform
 from sar2map.solvers.compute import thread_count
 from sar2map.workflows.recorded import Recorded
-from sar2map.workflows.report.write import write_report
+from sar2map.workflows.report.write import draft_report, write_report
 
 log = logging.getLogger(__name__)
 
@@ -68,13 +68,17 @@ def write_result(
         if scene and maps and "matches" in names:
             path = stage / OUTPUTS["matches"]
             jobs.append(beside.submit(write_geopackage, registration, scene, maps, path, abandoned))
+        draft = None
+        if scene and maps and "report" in names:
+            aside = stack.enter_context(ThreadPoolExecutor(1)) if thread_count() > 1 else beside
+            jobs.append(draft := aside.submit(draft_report, registration, result.sources.public(), scene, maps))
         if thread_count() == 1:
             wait(jobs)
         notes = {RECORD: "The result, for sar2map apply and load."}
         if scene and registration.reason is None:
             notes |= write_outputs(registration, scene, dataset, names, choice, stage)
-        if scene and maps and "report" in names:
-            write_report(registration, result.sources.public(), scene, maps, notes, stage / OUTPUTS["report"])
+        if draft:
+            write_report(draft.result(), notes, stage / OUTPUTS["report"])
         for job in jobs:
             job.result()
     return {"result": folder / RECORD, **{name: folder / OUTPUTS[name] for name in names}}

@@ -10,9 +10,9 @@ import numpy as np
 
 from sar2map.pipeline.boxes import cell_centres
 from sar2map.pipeline.export.carry import pixel_mappings
-from sar2map.pipeline.fit.forced import with_model
 from sar2map.pipeline.judge.accuracy import error_map, measure_accuracy
-from sar2map.pipeline.judge.verdict import check_model, passed
+from sar2map.pipeline.judge.model import as_given
+from sar2map.pipeline.judge.verdict import passed
 from sar2map.pipeline.judge.words import heading
 from sar2map.pipeline.options import Options
 from sar2map.pipeline.read.georeferencing import Georeferencing
@@ -24,7 +24,6 @@ from sar2map.pipeline.stack.tie import MANY, Tie, nearest_affine
 from sar2map.pipeline.stopwatch import Stopwatch
 from sar2map.pipeline.terrain.ground import Terrain
 from sar2map.pipeline.terrain.stage import Setting
-from sar2map.pipeline.upright import upright
 from sar2map.solvers.compute import Array
 
 AGREEING_PX = 1.0  # two placements agree if they are nearer than this, beyond the error of the vectors' own
@@ -77,12 +76,8 @@ def _by_tie(
     centre, is_placed = np.divide(scope.size, 2), georeferencing is scope.georeferencing
     if is_placed and np.linalg.norm(tie.transform(centre) - centre) > scope.searches[-1].shift:
         return None
-    findings, checks = findings_of(tie, georeferencing, scope.size), checks_of(tie)
-    if len(options.models) == 1:
-        findings, strained = with_model(findings, options.models[0])
-        checks.append(check_model(strained))
-    else:
-        findings = upright(findings, scope.size)
+    findings, of_model = as_given(findings_of(tie, georeferencing, scope.size), options.models, scope.size)
+    checks = [*checks_of(tie), *of_model]
     found = Registration(
         None,
         scope.size,

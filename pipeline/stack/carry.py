@@ -11,11 +11,11 @@ import numpy as np
 from sar2map.pipeline.boxes import cell_centres
 from sar2map.pipeline.export.carry import pixel_mappings
 from sar2map.pipeline.export.placement import lattice
-from sar2map.pipeline.fit.forced import with_model
 from sar2map.pipeline.fit.hypothesis import with_warp
 from sar2map.pipeline.judge.accuracy import error_map, measure_accuracy
 from sar2map.pipeline.judge.error import ISLAND_SLOPE, UNKNOWN_PX, UNSEEN_SLOPE
 from sar2map.pipeline.judge.findings import Findings
+from sar2map.pipeline.judge.model import with_model
 from sar2map.pipeline.judge.verdict import LARGEST_ERROR_PX, check_model, passed
 from sar2map.pipeline.nodes import Mapping
 from sar2map.pipeline.read.georeferencing import Georeferencing

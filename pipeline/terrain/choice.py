@@ -20,11 +20,11 @@ from sar2map.pipeline.terrain.geometry import Geometry
 from sar2map.pipeline.terrain.ground import Terrain
 from sar2map.pipeline.terrain.look import Look
 from sar2map.pipeline.terrain.site import STEEPEST_LEAN
-from sar2map.pipeline.terrain.vote import Sweep
+from sar2map.pipeline.terrain.vote import Scan
 
 log = logging.getLogger(__name__)
 
-NEAR, WIDE = Sweep(cell_px=3, reach_px=48.0), Sweep(cell_px=6, reach_px=200.0)
+NEAR, WIDE = Scan(cell_px=3, reach_px=48.0), Scan(cell_px=6, reach_px=200.0)
 LEAD = 10.0  # log odds by which the scene must prefer another account to the stated look or, without one, to no lean
 FLAT_PX = 1.0  # if all heights lie within this many pixel widths of each other, no scene can tell its look
 STATED, FREE, LEVEL = "stated", "free", "level"
@@ -54,7 +54,7 @@ def choose(
             best[name] = finding
         return finding.is_conclusive
 
-    def trials() -> Iterator[tuple[Estimator, Sweep, bool]]:
+    def trials() -> Iterator[tuple[Estimator, Scan, bool]]:
         """A scene is laid on a stated height, its mean height or the ellipsoid. Each is new the first time it comes."""
         for view in first_views(scene, DrapedMaps(maps, None if maps.layers else Ridges(ground, cover)), scope):
             first = Estimator(scene, maps, scope, geometry, ground, cover, view, usual_m)
@@ -64,7 +64,7 @@ def choose(
             yield from ((first, NEAR, True), (first, WIDE, False))
             yield from ((replace(first, height_m=each), WIDE, True) for each in others)
 
-    for estimator, sweep, is_new in trials():
+    for estimator, scan, is_new in trials():
         is_told = bool(stated and is_new and enter(STATED, estimator.stated(stated)))
         # One with ridges says nothing against no lean, which has not been given its own yet.
         is_told = is_told and not best[STATED].shows_shading
@@ -72,7 +72,7 @@ def choose(
         if is_new and not is_told and (shaded := estimator.by_shading()):
             is_told = enter(LEVEL if shaded.is_corrected else FREE, shaded)
         if maps.layers and not is_told:
-            enter(FREE, estimator.by_lines(sweep))
+            enter(FREE, estimator.by_lines(scan))
         if any(each.is_conclusive for each in best.values()):
             break
     name = max(best, key=lambda each: best[each].evidence)

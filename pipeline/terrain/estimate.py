@@ -26,7 +26,7 @@ from sar2map.pipeline.terrain.ground import Terrain
 from sar2map.pipeline.terrain.likeness import Likeness, Thumbnail
 from sar2map.pipeline.terrain.look import Look
 from sar2map.pipeline.terrain.polish import MIXED, Account, Belief, polish, polish_ridges
-from sar2map.pipeline.terrain.vote import LEAN_STEP, Sweep
+from sar2map.pipeline.terrain.vote import LEAN_STEP, Scan
 from sar2map.pipeline.terrain.voter import Voter, searched_leans
 from sar2map.pipeline.transform import Transform
 from sar2map.solvers.compute import Array, parallel_map
@@ -86,8 +86,8 @@ class Estimator:
 
         return self._located(terrain, fit)
 
-    def by_lines(self, sweep: Sweep) -> Finding | None:
-        account = Voter(self.view, self.maps, self.ground, self.height_m, self._to_px, sweep).best(self._free)
+    def by_lines(self, scan: Scan) -> Finding | None:
+        account = Voter(self.view, self.maps, self.ground, self.height_m, self._to_px, scan).best(self._free)
         return self._found(self._fitted(account, self._free)) if account else None
 
     def by_shading(self) -> Finding | None:

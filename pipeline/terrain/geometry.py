@@ -18,7 +18,7 @@ from sar2map.pipeline.terrain.control import Control
 from sar2map.pipeline.terrain.ground import Terrain
 from sar2map.pipeline.terrain.heights import Heights
 from sar2map.pipeline.terrain.look import Look
-from sar2map.pipeline.terrain.sensor import Bands, Sensor
+from sar2map.pipeline.terrain.sensor import Conversions, Sensor
 from sar2map.pipeline.terrain.sentinel1 import find_annotation
 from sar2map.pipeline.terrain.vendors import stated_look
 from sar2map.solvers.compute import Array
@@ -39,7 +39,7 @@ class Geometry:
     control: Control | None
     source: str | None = None  # of the model or the look, in words
     model: Model | None = None
-    bands: Bands | None = None
+    bands: Conversions | None = None
     look: Look | None = None
     is_certain: bool = False  # else the scene has the last word on the look
     is_corrected: bool = False  # by the product's own account

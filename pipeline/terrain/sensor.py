@@ -25,7 +25,7 @@ FITTED_SIDE, FITTED_HEIGHTS = 15, 5  # points each way that it is fitted to
 SETTLED_PX = 1e-5
 
 
-class Bands(NamedTuple):
+class Conversions(NamedTuple):
     """Sentinel-1 converts slant range anew every second, so each band of rows moves by its own polynomial."""
 
     ends: Array  # (k - 1,) the rows between the bands
@@ -45,7 +45,7 @@ class Sensor:
     box: Array  # of level pixels, which the polynomial takes to run from -1 to 1. Beyond it, it continues level
     powers: Array  # (n, 3) of column, row and height
     terms: Array  # (n, 2) in pixels
-    bands: Bands | None = None
+    bands: Conversions | None = None
 
     @classmethod
     def fitted(
@@ -113,7 +113,8 @@ class Sensor:
             np.array(stored["box"], float),
             np.array(stored["powers"], np.int64),
             np.array(stored["terms"], float),
-            bands and Bands(np.array(bands["ends"], float), np.array(bands["terms"], float), float(bands["width"])),
+            bands
+            and Conversions(np.array(bands["ends"], float), np.array(bands["terms"], float), float(bands["width"])),
         )
 
 

@@ -14,7 +14,7 @@ from numpy.polynomial import Polynomial, polynomial
 from pyproj import Transformer
 
 from sar2map.pipeline.read.files import read_bytes
-from sar2map.pipeline.terrain.sensor import Bands
+from sar2map.pipeline.terrain.sensor import Conversions
 from sar2map.solvers.compute import Array
 
 ORBIT_DEGREE = 7  # over the few minutes of state vectors, this follows an orbit to millimetres
@@ -72,14 +72,14 @@ class Annotation:
         return np.column_stack([self._columns(slant_m, len(self.seconds) // 2), rows + self._first_row])
 
     @cached_property
-    def bands(self) -> Bands:
+    def bands(self) -> Conversions:
         """Each row goes by the nearest conversion, as the product's own grid does."""
         slant_m = self._sighted(self.grid[:, 2:4], self.grid[:, 4])[0]
         slant_m = slant_m.min() + np.ptp(slant_m) * np.linspace(-0.05, 1.05, 8 * BAND_DEGREE)
         columns = np.array([self._columns(slant_m, k) for k in range(len(self.seconds))])
         middle = columns[len(columns) // 2]
         terms = polynomial.polyfit(middle / self.size[0], (columns - middle).T, BAND_DEGREE).T
-        return Bands((self.seconds[1:] + self.seconds[:-1]) / 2 / self.line_s, terms.copy(), float(self.size[0]))
+        return Conversions((self.seconds[1:] + self.seconds[:-1]) / 2 / self.line_s, terms.copy(), float(self.size[0]))
 
     @cached_property
     def _first_row(self) -> float:

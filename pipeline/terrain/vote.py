@@ -29,22 +29,22 @@ MOST_BANDS = 24  # of heights; with more relief the cells would have to be large
 MOST_FINE = 17  # and likewise with more leans than this between two projections
 
 
-class Sweep(NamedTuple):
+class Scan(NamedTuple):
     """How finely and how far one vote looks, in multilooked pixels."""
 
     cell_px: int
     reach_px: float
 
 
-class Pieces(NamedTuple):
+class RaisedPieces(NamedTuple):
     """Of the map, in a view's level pixels, multilooked."""
 
     segments: Array
     rises: Array  # (n, 2) of their ends above the reference, in metres
     slopes: Array  # (n, 2) metres of height to a pixel
 
-    def take(self, which: Array) -> Pieces:
-        return Pieces(*(column[which] for column in self))
+    def take(self, which: Array) -> RaisedPieces:
+        return RaisedPieces(*(column[which] for column in self))
 
     def projected(self, lean_px: Array) -> tuple[Array, Array]:
         """Those that can be seen, and their indices."""
@@ -69,9 +69,9 @@ class Ballot:
     count: int  # of the pieces that vote
 
     @classmethod
-    def of(cls, view: View, sweep: Sweep, spread_px: float) -> Ballot:
+    def of(cls, view: View, scan: Scan, spread_px: float) -> Ballot:
         """`spread_px` is the most that a lean between two projections moves a piece."""
-        cell_px, reach_px = sweep
+        cell_px, reach_px = scan
         reach, margin = math.ceil(reach_px / cell_px), math.ceil(spread_px / cell_px)
         rows, columns = (count // cell_px for count in view.valid.shape)
         fine = responses(view.channels)[..., : rows * cell_px, : columns * cell_px]
@@ -86,7 +86,7 @@ class Ballot:
         planes = np.pad(planes, ((0, 0), (0, 0), (pad, pad), (pad, pad)))
         return cls(planes, np.divide(view.box[:2], view.looks) - pad * cell_px, cell_px, reach, margin, count)
 
-    def peak(self, pieces: Pieces, lean_px: Array, others_px: Array) -> Peak:
+    def peak(self, pieces: RaisedPieces, lean_px: Array, others_px: Array) -> Peak:
         """The best of the leans that differ from `lean_px` by `others_px`."""
         segments, seen = pieces.projected(lean_px)
         cells = ((midpoints(segments) - self.origin) // self.cell_px).astype(np.int64)

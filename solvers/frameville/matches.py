@@ -32,16 +32,18 @@ class Stage(NamedTuple):
     reward: float  # of any match, against none
 
 
-class Matches(NamedTuple):
+class FrameMatches(NamedTuple):
     frames: Array  # those that match anything
     matches: Array  # the winner among each one's rivals
     supports: Array  # what it gains: minus dE/dM
 
-    def take(self, which: Array) -> Matches:
-        return Matches(*(column[which] for column in self))
+    def take(self, which: Array) -> FrameMatches:
+        return FrameMatches(*(column[which] for column in self))
 
 
-def settle_matches(grouping: Grouping, chosen: Array, heard: Array, expected: Expectation, stage: Stage) -> Matches:
+def settle_matches(
+    grouping: Grouping, chosen: Array, heard: Array, expected: Expectation, stage: Stage
+) -> FrameMatches:
     """Match the `chosen` frames. Those that are `heard` by their neighbours must be among them."""
     frames, network = grouping.frames, Network()
     placements = place(frames._replace(costs=stage.rigidity * frames.costs), chosen, expected)
@@ -66,4 +68,4 @@ def settle_matches(grouping: Grouping, chosen: Array, heard: Array, expected: Ex
     # The general match is the sum of its specialisations (2.6), so it holds even if a line drawn twice splits them.
     winners = winners[np.bincount(owners, values)[owners[winners]] > 0.5]
     supports = -switch_gradient(objective, state, SCHEDULE)[switches[winners]]
-    return Matches(owners[winners], placements.matches[winners], supports)
+    return FrameMatches(owners[winners], placements.matches[winners], supports)

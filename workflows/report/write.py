@@ -37,10 +37,8 @@ MODEL_WORDS = {
 }
 
 
-def write_report(
-    registration: Registration, sources: Sources, scene: Scene, maps: Maps, outputs: dict[str, str], path: Path
-) -> None:
-    """`outputs` says, for the name of each file beside the report, what it holds."""
+def draft_report(registration: Registration, sources: Sources, scene: Scene, maps: Maps) -> dict[str, Any]:
+    """All that the page shows, but for the files beside it."""
     size, ties, to_metres = registration.size, Ties.of(registration), viewer.scale_and_heading(registration)
     is_large, is_refused = max(size) > WHOLE_PX, registration.reason is not None
     whole = Picture.overview(scene) if is_large else Picture.of(scene, (0, 0, *size))
@@ -48,30 +46,31 @@ def write_report(
     places = choose_places(size, ties, errors, whole)
     close = [Picture.of(scene, place.box) for place in places] if is_large else [whole]
     panes = viewer.panes(Comparison.each(registration, scene, maps, close), is_refused)
-    text = render(
-        "report.html",
-        "viewer.js",
-        registration=registration,
-        accuracy=registration.accuracy,
-        name=short_name(sources.scene),
-        verdict=None if is_refused else _verdict(registration),
-        worst=_worst(registration, places[0], errors) if errors else None,
-        places=[(place, part_words(place.pixel, size, to_metres)) for place in places],
-        looks=whole.looks,
-        tiles=[viewer.tile(picture) for picture in ([whole, *close] if is_large else close)],
-        frames=viewer.boxes(picture.box for picture in close if is_large),
-        panes=[(pane, viewer.lines(pane.segments)) for pane in panes],
-        most_lines=viewer.MOST_LINES,
-        overlays=viewer.overlays(registration, ties, errors, [picture.box for picture in close]),
-        column_m=None if to_metres is None else math.hypot(*to_metres[:, 0]),
-        compass=None if to_metres is None else viewer.compass(to_metres),
-        checks=[(check, limit_words(check)) for check in sorted(registration.checks, key=lambda c: bool(c.passed))],
-        histogram=_histogram(registration, np.hypot(*ties.residuals_m.T)) if len(ties.indices) else None,
-        outputs=outputs,
-        options=_options(sources),
-        settings=list(_settings(registration, sources)),
-    )
-    path.write_text(text, encoding="utf-8", errors="replace")
+    return {
+        "registration": registration,
+        "accuracy": registration.accuracy,
+        "name": short_name(sources.scene),
+        "verdict": None if is_refused else _verdict(registration),
+        "worst": _worst(registration, places[0], errors) if errors else None,
+        "places": [(place, part_words(place.pixel, size, to_metres)) for place in places],
+        "looks": whole.looks,
+        "tiles": [viewer.tile(picture) for picture in ([whole, *close] if is_large else close)],
+        "frames": viewer.boxes(picture.box for picture in close if is_large),
+        "panes": [(pane, viewer.lines(pane.segments)) for pane in panes],
+        "most_lines": viewer.MOST_LINES,
+        "overlays": viewer.overlays(registration, ties, errors, [picture.box for picture in close]),
+        "column_m": None if to_metres is None else math.hypot(*to_metres[:, 0]),
+        "compass": None if to_metres is None else viewer.compass(to_metres),
+        "checks": [(check, limit_words(check)) for check in sorted(registration.checks, key=lambda c: bool(c.passed))],
+        "histogram": _histogram(registration, np.hypot(*ties.residuals_m.T)) if len(ties.indices) else None,
+        "options": _options(sources),
+        "settings": list(_settings(registration, sources)),
+    }
+
+
+def write_report(draft: dict[str, Any], outputs: dict[str, str], path: Path) -> None:
+    """`outputs` says, for the name of each file beside the report, what it holds."""
+    path.write_text(render("report.html", "viewer.js", outputs=outputs, **draft), encoding="utf-8", errors="replace")
 
 
 def _verdict(registration: Registration) -> dict[str, str | None]:

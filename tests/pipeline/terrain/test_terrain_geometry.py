@@ -15,7 +15,7 @@ from orbits import TO_SPACE, Pass
 from pyproj import CRS
 
 from sar2map.data import simulate
-from sar2map.data.relief import Relief
+from sar2map.data.relief import Mountains
 from sar2map.pipeline.nodes import mesh
 from sar2map.pipeline.read.crs import operation
 from sar2map.pipeline.read.georeferencing import Georeferencing
@@ -31,7 +31,7 @@ from sar2map.pipeline.terrain.sight import LAYOVER, SHADOW, flags_of
 from sar2map.solvers.segments import midpoints, subdivide
 
 LEVEL = Georeferencing.from_affine(Affine(10, 0, 500_000, 0, -10, 5_000_000), "EPSG:32631")
-POSTS = 10 * Relief.random(np.random.default_rng(0), 30, 0, 45).posts[:300, :300].astype(np.float32)
+POSTS = 10 * Mountains.random(np.random.default_rng(0), 30, 0, 45).posts[:300, :300].astype(np.float32)
 SMALL = simulate(3, (200, 160), relief_px=20, look_azimuth_deg=250, incidence_deg=33)
 
 

@@ -2,17 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from sar2map.pipeline.fit.hypothesis import closest, with_warp
 from sar2map.pipeline.judge.findings import Findings
+from sar2map.pipeline.judge.upright import upright
+from sar2map.pipeline.judge.verdict import check_model
+from sar2map.pipeline.registration import Check
 from sar2map.solvers.field.relief import TIERS
 from sar2map.solvers.field.spline import Warp
 from sar2map.solvers.field.trend import Trend
 
 STRAINED_PX = 3.0  # a model that leaves a place further off than this, in multilooked pixels, does not fit it
+
+
+def as_given(findings: Findings, models: Sequence[str], size: tuple[int, int]) -> tuple[Findings, list[Check]]:
+    """With the correction that the user gets: of the one model asked for, or else upright if that does no harm."""
+    if len(models) > 1:
+        return upright(findings, size), []
+    forced, strained = with_model(findings, models[0])
+    return forced, [check_model(strained)]
 
 
 def with_model(findings: Findings, model: str) -> tuple[Findings, float]:
