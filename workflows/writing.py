@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from pathlib import Path
 from threading import Event
@@ -64,7 +64,7 @@ def write_result(
         beside, abandoned = stack.enter_context(ThreadPoolExecutor(1)), Event()
         stack.callback(abandoned.set)  # a failure or Ctrl-C need not wait for the rest
         # These keep one core busy for as long as a frame's rasters take on the others.
-        jobs = [beside.submit(write_record, registration, result.sources, stage / RECORD)]
+        jobs: list[Future[Any]] = [beside.submit(write_record, registration, result.sources, stage / RECORD)]
         if scene and maps and "matches" in names:
             path = stage / OUTPUTS["matches"]
             jobs.append(beside.submit(write_geopackage, registration, scene, maps, path, abandoned))

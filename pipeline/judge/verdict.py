@@ -128,7 +128,7 @@ def is_beyond_doubt(contest: Contest) -> bool:
     if fit.best.posterior.relief and fit.score < FAINT_SCORE:
         return False
     added = 1 - fit.hypotheses[0].score / max(fit.score, 1.0)
-    is_whole = survey.share_of_map(survey.confirmed) >= np.interp(added, (0, 1), WHOLE)
+    is_whole = survey.share_of_map(survey.confirmed) >= float(np.interp(added, (0, 1), WHOLE))
     return remainder >= BEYOND_DOUBT and lead >= FAR_AHEAD * contest.fits[0].merit and is_whole
 
 

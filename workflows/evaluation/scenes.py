@@ -21,7 +21,7 @@ import sar2map
 from sar2map.data import simulate
 from sar2map.data.distortion import rotation, unit_vectors
 from sar2map.data.drawing import speckle
-from sar2map.data.relief import POST_PX, POSTS, Relief
+from sar2map.data.relief import POST_PX, POSTS, Mountains
 from sar2map.data.simulation import CRS, ORIGIN_M
 from sar2map.pipeline.errors import InputError
 from sar2map.pipeline.terrain.outcome import CLEAR_STRETCH
@@ -48,7 +48,7 @@ SCENE_SWEEPS = {
         "Rotation", "The georeferencing is turned about the scene's centre.", "rotation (degrees)", (2, 5, 10, 20, 45)
     ),
     "relief": Sweep(
-        "Relief",
+        "Mountains",
         "The scene is draped over simulated mountains, as a radar sees them. Their DEM is given, and the look is not.",
         "deviation of the heights (px)",
         (2, 5, 10, 20, 40),
@@ -83,7 +83,7 @@ class SceneExperiment:
         power, pixels, dem = self.pair.power, self.pair.pixels, None
         if sweep == "relief":
             power, pixels, dem = self._draped(
-                Relief.random(rng, level, rng.uniform(0, 360), rng.uniform(*INCIDENCES_DEG))
+                Mountains.random(rng, level, rng.uniform(0, 360), rng.uniform(*INCIDENCES_DEG))
             )
         if sweep == "speckle" and level:
             power = power * speckle(rng, power.shape, 1 / level)
@@ -129,7 +129,7 @@ class SceneExperiment:
         found = np.column_stack(to_ours.transform(*result.pixel_to_map(*pixels.T)))
         return float(np.sqrt(np.nanmean(((found - self._ground(self.pair.places)) ** 2).sum(1))) / self.pair.pixel_m)
 
-    def _draped(self, relief: Relief) -> tuple[Array, Array, tuple[Array, Affine]]:
+    def _draped(self, relief: Mountains) -> tuple[Array, Array, tuple[Array, Affine]]:
         """The scene's power and its check points as they appear over a relief, and the DEM of that."""
         power, pixels = self.pair.power, relief.shown_at(self.pair.pixels)
         usual = np.nanmean(power)
