@@ -1,7 +1,5 @@
 """Search for one part of a placed scene, or for one layer of its map, on its own."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
@@ -47,11 +45,11 @@ def widened(fit: Fit, maps: Maps) -> Overlay:
     return wide.keeping(np.isin(wide.layers, overlay.layers))
 
 
-def seek(overlay: Overlay, transform: Transform, part: Part | None = None, search: Search = SOUGHT) -> list[Elsewhere]:
+def seek(overlay: Overlay, transform: Transform, part: Part | None = None) -> list[Elsewhere]:
     """The best few places for a part of the scene, or for all of it."""
     lines = overlay.lines.take(part(midpoints(overlay.lines.segments))) if part else overlay.lines
     lines = lines._replace(segments=transform(lines.segments))
-    poses = propose_poses(lines, Lines.plain(overlay.model.lines), search, SOUGHT_GRID_PX, is_rigid=True)
+    poses = propose_poses(lines, Lines.plain(overlay.model.lines), SOUGHT, SOUGHT_GRID_PX, is_rigid=True)
     return [try_jump(overlay, transform, pose.matrix[:, 2], part) for pose in poses[:TRIED_JUMPS]]
 
 

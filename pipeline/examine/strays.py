@@ -1,7 +1,5 @@
 """Find the parts of a placed scene, of any shape, that clearly belong somewhere else."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import NamedTuple
 
@@ -13,15 +11,14 @@ from sar2map.pipeline.fit.clues import image_clues
 from sar2map.pipeline.fit.fit import Fit
 from sar2map.pipeline.fit.hypothesis import USUAL_NOISE
 from sar2map.pipeline.judge.survey import SPANS, Survey, sums_around, totals, weakest
-from sar2map.pipeline.match.overlay import Overlay
 from sar2map.pipeline.read.maps import Maps
 from sar2map.pipeline.transform import Transform
 from sar2map.solvers.compute import Array, parallel_map
 from sar2map.solvers.field.propagation import support_at
-from sar2map.solvers.vote import Search
+from sar2map.solvers.periods import periods
 
 STRAY_ODDS = 1.5 * FOUND  # a stray refuses the scene, so it must be surer than what is only followed
-FIELDS_AWAY, MOST_ECHOES = Search(shift=48.0, turn_deg=0.0), 12  # the nearest, which are the likeliest slips
+ECHO_PX, MOST_ECHOES = 48, 12  # the nearest within this distance, which are the likeliest slips
 MOST_SOUGHT = 6  # the worst parts; the error of the others is large all the same
 
 
@@ -61,7 +58,7 @@ def hidden_by_echoes(fit: Fit, survey: Survey, maps: Maps) -> list[Stray]:
         points, shape = clues.points - survey.origin, survey.valid.shape
         return totals(points, support_at(clues, 0.25, USUAL_NOISE), shape), totals(points, clues.weights, shape)
 
-    jumps = _near_echoes(wide, fit.transform)
+    jumps = periods(fit.best.pieces.on_map, STRAY_PX, ECHO_PX)[:MOST_ECHOES]
     (here, weights), *elsewhere = parallel_map(in_cells, [np.zeros(2), *jumps])
     for jump, (there, more) in zip(jumps, elsewhere, strict=True):
         leads = there * np.minimum(weights / np.maximum(more, 1e-9), 1) - here  # more map is no better a fit
@@ -72,13 +69,3 @@ def hidden_by_echoes(fit: Fit, survey: Survey, maps: Maps) -> list[Stray]:
         if sums.max(initial=0) > FOUND / 2:  # how far it reaches is hard to tell
             strays.append(Stray(ndimage.maximum_filter(is_better, SPANS[1]), jump, is_sure=False))
     return strays
-
-
-def _near_echoes(wide: Overlay, transform: Transform) -> list[Array]:
-    """A search gives only a few, but the step from any one to another is an echo too."""
-    heard = np.array([np.zeros(2), *(each.jump for each in seek(wide, transform, search=FIELDS_AWAY))])
-    heard, jumps = np.vstack([heard, -heard]), list[Array]()
-    for step in sorted((heard[:, None] - heard).reshape(-1, 2), key=lambda step: step @ step):
-        if np.linalg.norm(step) > STRAY_PX and all(np.linalg.norm(step - jump) > STRAY_PX / 2 for jump in jumps):
-            jumps.append(step)
-    return jumps[:MOST_ECHOES]
