@@ -1,5 +1,5 @@
-# Every target sets up what it needs in .venv. Only Python 3.11 or newer and make must be there already.
-PYTHON ?= python3
+# Every target sets up what it needs in .venv. Only make and the Python in .python-version must be there already.
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN = $(VENV)/bin
 
@@ -26,7 +26,7 @@ wheel-check: $(VENV)/.installed-dev
 setup: $(VENV)/.installed-dev
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.exit("sar2map needs Python 3.11 or newer: try make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
+	@command -v $(PYTHON) >/dev/null || { echo "There is no $(PYTHON): install it, or give make PYTHON=/path/to/it" >&2; exit 1; }
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/pip

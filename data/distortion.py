@@ -1,7 +1,5 @@
 """Known misplacements: an affine map and rolling terrain."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

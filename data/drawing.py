@@ -1,7 +1,5 @@
 """Draws a landscape by the exact share of each pixel that a shape covers, and adds speckle."""
 
-from __future__ import annotations
-
 import math
 from functools import lru_cache
 

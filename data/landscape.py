@@ -1,7 +1,5 @@
 """Farmland as the radar sees it and as the map has it. The two differ, as they do in life."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

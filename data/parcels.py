@@ -1,7 +1,5 @@
 """A seeded division of the plane into four-sided parcels: a crooked lattice of blocks, each cut again and again."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Mountains, and how a side-looking radar shows them: leaning towards it, bright where they face it, with shadows."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Simulated dates of one farmland whose crops change, with a map that is out of date in known places."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import dataclass, fields, replace
 from datetime import datetime, timedelta

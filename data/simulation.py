@@ -1,7 +1,5 @@
 """A simulated SAR scene with its map, and the truth about where each pixel lies."""
 
-from __future__ import annotations
-
 import os
 import warnings
 from collections.abc import Iterator
@@ -207,7 +205,7 @@ class Simulation:
         posts = self.relief.posts.astype(np.float32)[
             np.ix_(np.arange(top, bottom) % POSTS, np.arange(left, right) % POSTS)
         ]
-        affine = self.affine * Affine.scale(POST_PX) * Affine.translation(left - 0.5, top - 0.5)
+        affine = self.affine @ Affine.scale(POST_PX) @ Affine.translation(left - 0.5, top - 0.5)
         with rasterio.open(path, "w", "GTiff", *posts.shape[::-1], 1, self.crs, affine, "float32", tiled=True) as file:
             file.write(MEAN_HEIGHT_M + self.pixel_m * posts, 1)
         return Path(path)

@@ -1,7 +1,5 @@
 """Match and fit in turn, from one pose, until the correction settles."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

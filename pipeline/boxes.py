@@ -1,7 +1,5 @@
 """Boxes of pixels: left, top, right, bottom."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

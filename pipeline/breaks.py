@@ -4,8 +4,6 @@ A radar blurs the ground's own edges over a few pixels. A seam is sharp: all alo
 the next. Feathered seams, and those in speckle that is already independent from pixel to pixel, do not show.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

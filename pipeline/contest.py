@@ -1,7 +1,5 @@
 """Let the poses that a search proposes contend for a view."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property

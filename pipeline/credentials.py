@@ -1,7 +1,5 @@
 """Addresses without their credentials, for everything that is stored, shown or logged."""
 
-from __future__ import annotations
-
 import logging
 import os
 import re

@@ -1,7 +1,5 @@
 """Edge and ridge segments of a scene, one view at a time."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from functools import cached_property

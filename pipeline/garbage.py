@@ -1,7 +1,5 @@
 """Keeps Python's garbage collector out of steps that make very many objects and no garbage."""
 
-from __future__ import annotations
-
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager

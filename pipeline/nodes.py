@@ -1,7 +1,5 @@
 """A smooth mapping, evaluated exactly at the nodes of a lattice and interpolated between them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

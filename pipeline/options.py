@@ -1,7 +1,5 @@
 """The choices that steer a registration, checked once."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -94,7 +92,7 @@ def _metres(value: Any, most: int, limits: tuple[float, float], rule: str) -> li
         return []
     try:
         numbers: list[float] = np.asarray(value, float).ravel().tolist()
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         numbers = []
     if not 1 <= len(numbers) <= most or not all(n > 0 and limits[0] <= n <= limits[1] for n in numbers):
         raise InputError(f"{rule}, within the limits of {limits[0]:g} and {limits[1]:,.0f}, not {value}.")

@@ -1,7 +1,5 @@
 """What the stages find out about one scene: the records that the exports and the report are made from."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, field, replace
 from typing import Any

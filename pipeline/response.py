@@ -4,8 +4,6 @@ A response is a vector (s cos 2a, s sin 2a): s is the strength in standard devia
 texture, and a is the heading of the normal. Doubling the angle makes opposite normals agree.
 """
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,13 +1,8 @@
 """The time that each stage takes."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TypeVar
-
-T = TypeVar("T")
 
 
 class Stopwatch:
@@ -20,7 +15,7 @@ class Stopwatch:
         yield
         self.seconds[stage] = self.seconds.get(stage, 0.0) + time.perf_counter() - start
 
-    def each(self, stage: str, items: Iterator[T]) -> Iterator[T]:
+    def each[T](self, stage: str, items: Iterator[T]) -> Iterator[T]:
         """Time the making of each item."""
         while True:
             with self(stage):

@@ -1,7 +1,5 @@
 """Follow the crests of one response and cut them into straight segments."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -4,8 +4,6 @@ Everywhere in sar2map a pixel position is (column, row), and (0, 0) is the top-l
 A `Transform` takes a pixel of the scene to the pixel whose old georeferencing is where it truly lies.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from base64 import b64decode, b64encode

@@ -1,7 +1,5 @@
 """How numerical work runs: as cached numba kernels that release the GIL, on a few threads."""
 
-from __future__ import annotations
-
 import logging
 import os
 import threading
@@ -9,7 +7,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cache
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numba.extending import register_jitable
@@ -19,9 +17,6 @@ from threadpoolctl import ThreadpoolController
 log = logging.getLogger(__name__)
 
 Array = NDArray[Any]
-F = TypeVar("F", bound=Callable[..., Any])
-T = TypeVar("T")
-R = TypeVar("R")
 _WORKER = "sar2map-worker"
 # Sums may be reordered so that loops vectorise; NaN and infinity keep their meaning.
 _OPTIONS: dict[str, Any] = {
@@ -31,7 +26,7 @@ _OPTIONS: dict[str, Any] = {
 }
 
 
-def kernel(function: F) -> F:
+def kernel[F: Callable[..., Any]](function: F) -> F:
     """Compile a function. Loops over numbers compile quickly, and operations on whole arrays slowly."""
     try:
         return cast(F, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
@@ -40,7 +35,7 @@ def kernel(function: F) -> F:
         return cast(F, numba.njit(nogil=True, **_OPTIONS)(function))
 
 
-def helper(function: F) -> F:
+def helper[F: Callable[..., Any]](function: F) -> F:
     """For a function that kernels call. It is compiled into them, and stays plain Python for any other caller."""
     return register_jitable(**_OPTIONS)(function)
 
@@ -76,7 +71,7 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+def parallel_map[T, R](function: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """`map` on threads, with the results in order. Within such a thread it is a plain `map`."""
     items = list(items)
     if len(items) < 2 or _is_alone():
@@ -85,7 +80,7 @@ def parallel_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
         return list(pool.map(function, items))
 
 
-def together(first: Callable[[], T], second: Callable[[], R]) -> tuple[T, R]:
+def together[T, R](first: Callable[[], T], second: Callable[[], R]) -> tuple[T, R]:
     """Run two independent steps side by side. The first may go on to use all threads."""
     if _is_alone():
         return first(), second()

@@ -1,7 +1,5 @@
 """Sparse adjacency, and the Delaunay graph that is the dual of a Voronoi tessellation."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

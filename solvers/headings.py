@@ -1,7 +1,5 @@
 """Lines spread on a grid as length x exp(2i x heading), so that two sets can be compared by correlation."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

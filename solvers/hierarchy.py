@@ -1,7 +1,5 @@
 """The two-level description of a scene or a map: lines, the corners they form, and a Delaunay graph of each."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass

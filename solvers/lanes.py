@@ -4,8 +4,6 @@ Lanes can be indexed, added, multiplied by each other, and multiplied by a numbe
 C-contiguous array as if it were flat, and are not checked. Outside a kernel lanes are NumPy arrays.
 """
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """How well each data line lies on the model as it is displaced. Landing on a model line counts by its rarity."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The shared field, fitted to a problem's lines by their likelihood across themselves. Both solvers start from it."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from sar2map.solvers.compute import Array

@@ -1,7 +1,5 @@
 """The solvers by name, and `match_segments`, which matches two plain sets of segments with any of them."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from functools import partial

@@ -1,7 +1,5 @@
 """Nearest-line matching: the baseline that trusts the pose and uses no structure."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from sar2map.solvers.compute import Array, kernel

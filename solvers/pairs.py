@@ -1,7 +1,5 @@
 """A quick pose for data whose lines are whole: two pairs of lines of equal length propose a rigid motion."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from sar2map.solvers.compute import Array, helper, kernel

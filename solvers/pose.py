@@ -1,7 +1,5 @@
 """Propose poses: a coarse vote, whose best few are rescored on ever finer grids."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 

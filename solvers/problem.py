@@ -1,7 +1,5 @@
 """The matching problem that every solver takes, once a pose has laid the data roughly over the model."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass

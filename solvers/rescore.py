@@ -1,7 +1,5 @@
 """Sharpen and rescore poses on a finer grid than the vote's, letting each become a full affine."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

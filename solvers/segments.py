@@ -1,7 +1,5 @@
 """Line segments, as `(n, 2, 2)` arrays: segment, end, then (x, y). A segment has no direction."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

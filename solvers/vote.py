@@ -1,7 +1,5 @@
 """The coarse pose vote: correlate the data's field with the model's by FFT, over rotation, scale and mirroring."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Carry a result over to other rasters and vectors of the same scene, or bring a map into the scene's pixels."""
 
-from __future__ import annotations
-
 from contextlib import closing
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """The command line's grammar. It imports nothing heavy, so that `--help` answers at once."""
 
-from __future__ import annotations
-
 import argparse
 import math
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Registers many scenes on Dask, and sums them up as a table and as footprints."""
 
-from __future__ import annotations
-
 import inspect
 import logging
 import uuid

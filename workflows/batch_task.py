@@ -1,7 +1,5 @@
 """One scene of a batch. Running it twice does the work once."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os
@@ -96,7 +94,7 @@ class SceneTask:
         try:
             stamp, result = json.loads((self.folder / STAMP).read_bytes()), load(self.folder)
             run, settings, seconds = stamp["run"], stamp["settings"], stamp["seconds"]
-        except (OSError, ValueError, KeyError, TypeError, Sar2MapError):
+        except OSError, ValueError, KeyError, TypeError, Sar2MapError:
             return None
         if self.overwrite and run != self.run:
             return None

@@ -1,7 +1,5 @@
 """The `sar2map` command: the only place that prints. Progress and errors go to stderr, and findings to stdout."""
 
-from __future__ import annotations
-
 import gc
 import importlib.util
 import logging

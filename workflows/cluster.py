@@ -1,7 +1,5 @@
 """Runs jobs on dask.distributed, or on this process's threads. A job that fails does not stop the others."""
 
-from __future__ import annotations
-
 import functools
 import logging
 import os
@@ -11,7 +9,7 @@ import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import dask
 from dask.system import cpu_count
@@ -20,8 +18,6 @@ from distributed import Client, KilledWorker, LocalCluster, get_worker
 from sar2map.pipeline.errors import InputError, OutputError, Sar2MapError
 from sar2map.solvers.compute import parallel_map, thread_count
 from sar2map.workflows.progress import COMPILING, starting_workers, when_compiling
-
-T = TypeVar("T")
 
 LOOPBACK = "127.0.0.1"
 CONNECT_S = 10  # a scheduler that is up answers at once
@@ -42,14 +38,14 @@ class Failure:
 Run = Callable[[Sequence[Callable[[], Any]]], Iterator[tuple[int, Any]]]
 
 
-def attempt(job: Callable[[], T]) -> T | Failure:
+def attempt[T](job: Callable[[], T]) -> T | Failure:
     try:
         return job()
     except Exception as error:  # whatever is wrong with one scene, the others go on
         return Failure(str(error) if isinstance(error, Sar2MapError) else repr(error))
 
 
-def on_threads(jobs: Sequence[Callable[[], T]]) -> Iterator[tuple[int, T | Failure]]:
+def on_threads[T](jobs: Sequence[Callable[[], T]]) -> Iterator[tuple[int, T | Failure]]:
     for start in range(0, len(jobs), count := THREAD_JOBS * thread_count()):
         yield from enumerate(parallel_map(attempt, jobs[start : start + count]), start)
 
@@ -64,7 +60,7 @@ def on_cluster(scheduler: str | None, workers: int | None, most: int) -> Iterato
         yield lambda jobs: _run(client, [functools.partial(_work, job, topic) for job in jobs])
 
 
-def _work(job: Callable[[], T], topic: str) -> T | Failure:
+def _work[T](job: Callable[[], T], topic: str) -> T | Failure:
     """Runs on a worker, where Dask's own threads are the parallelism."""
     os.environ.setdefault("SAR2MAP_THREADS", "1")
     worker = get_worker()
@@ -98,7 +94,7 @@ def _local_cluster(workers: int) -> LocalCluster:
     )
 
 
-def _run(client: Client, jobs: Sequence[Callable[[], T]]) -> Iterator[tuple[int, T | Failure]]:
+def _run[T](client: Client, jobs: Sequence[Callable[[], T]]) -> Iterator[tuple[int, T | Failure]]:
     """Dask runs a job again if its worker dies, and gives up after several deaths.
 
     It counts them against every job that the worker held, so those that it gives up on together are tried alone.

@@ -1,7 +1,5 @@
 """The demo: a simulated scene, misplaced and bent in a known way, registered with default settings."""
 
-from __future__ import annotations
-
 import logging
 from pathlib import Path
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """A scene's lines, corners and graphs as GIS layers."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor

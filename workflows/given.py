@@ -1,7 +1,5 @@
 """The options that a caller gave, in a form that can be stored and shown."""
 
-from __future__ import annotations
-
 import inspect
 import os
 from collections.abc import Callable, Mapping

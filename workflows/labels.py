@@ -1,7 +1,5 @@
 """Training labels for every scene of a batch. They are made from the results, so a finished batch can get them."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Match two plain sets of segments, with no image and no map."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import ArrayLike
 

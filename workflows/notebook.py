@@ -1,7 +1,5 @@
 """A result as Jupyter shows it: the verdict, and the map over the scene before and after."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 
 from sar2map.pipeline.errors import InputError

@@ -1,18 +1,14 @@
 """Long jobs: their progress, as log records, and their interruption."""
 
-from __future__ import annotations
-
 import logging
 import signal
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, TypeVar
+from typing import Any
 
 from numba.core import event
-
-T = TypeVar("T")
 
 COMPILING = "Compiling the numerical kernels. This happens on the first run only, and can take a minute."
 INTERVAL_S = 3.0  # often enough to show life, and seldom enough for a log file
@@ -20,7 +16,7 @@ INTERVAL_S = 3.0  # often enough to show life, and seldom enough for a log file
 logger = logging.getLogger(__name__)
 
 
-def counted(items: Iterable[T], total: int, noun: str) -> Iterator[T]:
+def counted[T](items: Iterable[T], total: int, noun: str) -> Iterator[T]:
     """Pass the items on, and say now and then how many there have been."""
     start = last = time.monotonic()
     for done, item in enumerate(items, 1):

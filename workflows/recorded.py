@@ -1,7 +1,5 @@
 """A registration with the inputs that it came from, which are opened again only if they have not changed."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass

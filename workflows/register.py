@@ -1,7 +1,5 @@
 """The main job: register a scene to a map."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Sequence
 from contextlib import nullcontext

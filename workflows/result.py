@@ -1,7 +1,5 @@
 """What `register` returns, and `load`, which reopens it from its folder."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, replace

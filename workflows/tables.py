@@ -1,7 +1,5 @@
 """Tables for spreadsheets."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import pandas as pd

@@ -1,7 +1,5 @@
 """A result's folder: written whole or not at all, and checked before the work begins."""
 
-from __future__ import annotations
-
 import logging
 import os
 from collections.abc import Iterable

@@ -4,8 +4,6 @@ A score is charged for all the places that the search allowed. Clicks that agree
 for those that they rule out: the credit is their likelihood given the fit, over their likelihood without it.
 """
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

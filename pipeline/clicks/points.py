@@ -1,7 +1,5 @@
 """Reading control points: a QGIS Georeferencer file, a table, or rows of column, row, x and y."""
 
-from __future__ import annotations
-
 import os
 import re
 from dataclasses import dataclass
@@ -115,7 +113,7 @@ def _columns(names: list[str], rows: Any) -> tuple[bool, Array]:
         rows = [(row.col, row.row, row.x, row.y) if hasattr(row, "col") else row for row in rows]
         rows = [[*([row[k] for k in named] if named else row), 1 if switch is None else row[switch]] for row in rows]
         table = np.array(rows, float).reshape(len(rows), 5)
-    except (TypeError, ValueError, LookupError):
+    except TypeError, ValueError, LookupError:
         table = np.full((1, 5), np.nan)
     if not np.isfinite(table).all():
         raise InputError("Control points must be a QGIS .points file, or rows of four numbers: column, row, x and y.")

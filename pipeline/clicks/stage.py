@@ -1,7 +1,5 @@
 """Seek a view where the control points say, weigh that against the usual search, and name those that are wrong."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """The poses that control points suggest. Any of them may be wrong, so each group that agrees suggests its own."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """A map that repeats, as a grid of fields does, also fits a field away. The vote may have seen only that echo."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A layer that lies elsewhere is set aside. A part beyond a straight seam is followed, and any other is reported."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 import numpy as np

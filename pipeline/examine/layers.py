@@ -1,7 +1,5 @@
 """Check each layer of the map against the best-seen one, and set aside those that lie elsewhere."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from sar2map.pipeline.align import align

@@ -1,7 +1,5 @@
 """Find the straight seams of a mosaic, and follow those that the image proves."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import NamedTuple
 

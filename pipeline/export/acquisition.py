@@ -1,7 +1,5 @@
 """When a scene was taken, as its tags, its product's header or its name tell."""
 
-from __future__ import annotations
-
 import itertools
 import re
 from collections.abc import Iterator

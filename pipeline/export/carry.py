@@ -1,7 +1,5 @@
 """Carrying a correction from the scene that was registered to other rasters of the same scene."""
 
-from __future__ import annotations
-
 import logging
 from dataclasses import replace
 from typing import Any

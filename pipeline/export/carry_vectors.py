@@ -1,7 +1,5 @@
 """Vectors traced on the scene to where they belong, and vectors of a map into the scene's pixels."""
 
-from __future__ import annotations
-
 import logging
 from pathlib import Path
 from typing import Any

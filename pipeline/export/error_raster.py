@@ -1,7 +1,5 @@
 """`error.tif`: the CE90 of every position, on a coarse north-up grid that lies over the registered scene."""
 
-from __future__ import annotations
-
 import math
 from pathlib import Path
 
@@ -25,7 +23,7 @@ def write_error_raster(registration: Registration, path: Path) -> None:
         registration.errors.cell_px if registration.errors else USUAL_CELL_PX,
     )
     width, height = (math.ceil(extent / cell_px) for extent in fine.size)
-    grid = Grid(fine.crs, fine.affine * Affine.scale(cell_px), (width, height))
+    grid = Grid(fine.crs, fine.affine @ Affine.scale(cell_px), (width, height))
     pixels = grid.to_source(placement)(mesh(np.arange(width) + 0.5, np.arange(height) + 0.5).reshape(-1, 2))
     touches = ((pixels > -cell_px) & (pixels < np.add(placement.size, cell_px))).all(axis=1)
     errors = np.where(touches, registration.ce90_at(np.clip(pixels, 0, placement.size)), np.nan)

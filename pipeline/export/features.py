@@ -3,8 +3,6 @@
 This goes by geometry and not by the matches' feature ids, since a border that two parcels share is matched once.
 """
 
-from __future__ import annotations
-
 import math
 from functools import cached_property
 

@@ -3,8 +3,6 @@
 Stored results hold them: what goes into one cannot change without a new version of the record.
 """
 
-from __future__ import annotations
-
 import hashlib
 from typing import TYPE_CHECKING
 

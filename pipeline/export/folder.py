@@ -1,7 +1,5 @@
 """Where outputs may go, and what they replace there."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -80,7 +78,7 @@ def _check_file(target: Path, overwrite: bool, sources: Callable[[], set[str]]) 
     if NOT_LOCAL.match(str(target)):
         raise OutputError(f"{target} is not a local path: write to a local folder, and copy from there.")
     check_name(str(target), vectors=target.suffix.lower() in OGR_SUFFIXES)
-    home = next(parent for parent in target.absolute().parents if parent.exists() or parent.is_symlink())
+    home = next(parent for parent in target.absolute().parents if _is_there(parent))
     if not home.is_dir():
         raise OutputError(f"{home} is not a folder: choose another place for the output.")
     if not os.access(home, os.W_OK | os.X_OK):
@@ -93,6 +91,14 @@ def _check_file(target: Path, overwrite: bool, sources: Callable[[], set[str]]) 
         raise OutputError(f"{target} is a folder: move it away, or choose another place for the output.")
     if not overwrite:
         raise OutputError(f"{target} already exists: pass --overwrite to replace it, or choose another place.")
+
+
+def _is_there(path: Path) -> bool:
+    """Unlike `Path.exists`, it raises for a name that is too long."""
+    try:
+        return bool(path.lstat())
+    except FileNotFoundError, NotADirectoryError:
+        return False
 
 
 @contextmanager

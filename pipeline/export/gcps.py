@@ -1,7 +1,5 @@
 """Ground control points that reproduce a placement, for GDAL and for the QGIS Georeferencer."""
 
-from __future__ import annotations
-
 import logging
 import math
 from pathlib import Path

@@ -1,7 +1,5 @@
 """`matches.gpkg`: what was matched to what, as GIS layers in the result's CRS."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from pathlib import Path
 from threading import Event

@@ -1,7 +1,5 @@
 """The grid that a raster is resampled to."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Every local file that an input is read from, so that no output takes its place."""
 
-from __future__ import annotations
-
 import glob
 import os
 import re

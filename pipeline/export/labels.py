@@ -1,7 +1,5 @@
 """Training labels: a map's features burnt into the scene's own rows and columns."""
 
-from __future__ import annotations
-
 import logging
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The colours that the report and the styles for QGIS share. They stay apart with any colour vision."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import NamedTuple
 

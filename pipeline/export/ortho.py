@@ -1,7 +1,5 @@
 """What a result over terrain adds: the mask of layover and shadow, and the heights that it cannot do without."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import numpy as np

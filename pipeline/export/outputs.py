@@ -1,7 +1,5 @@
 """The files for GIS that a registered scene gets."""
 
-from __future__ import annotations
-
 import logging
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """A picture of the scene, and the map over it before and after the correction."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Where the pixels of a raster truly lie, and the simple forms that can say so."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import math

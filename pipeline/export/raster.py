@@ -1,7 +1,5 @@
 """Cloud Optimized GeoTIFFs: with their pixels untouched wherever GIS can place those, or else resampled once."""
 
-from __future__ import annotations
-
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -98,7 +96,7 @@ def _write_cog(
             placed, path, driver="COG", compress="deflate", level=1, bigtiff="if_safer",
             overviews="ignore_existing", overview_resampling=overviews, num_threads=thread_count(),
         )  # fmt: skip
-    except (RasterioError, CPLE_BaseError):
+    except RasterioError, CPLE_BaseError:
         if pixels is metadata:
             _check_readable(pixels.name)
         raise

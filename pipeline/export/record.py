@@ -1,7 +1,5 @@
 """`result.json`: a registration and the inputs that it came from, as strict JSON."""
 
-from __future__ import annotations
-
 import json
 import math
 from dataclasses import asdict, dataclass, fields, replace

@@ -1,7 +1,5 @@
 """What the values in a `result.json` must be, so that a damaged one is refused and never becomes a position."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """One resampling of a raster, a tile at a time, in a way that suits what its values mean."""
 
-from __future__ import annotations
-
 import math
 import threading
 from collections.abc import Callable

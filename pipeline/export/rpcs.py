@@ -1,7 +1,5 @@
 """A scene's rational polynomial coefficients (RPCs), corrected so that they place its pixels as the result does."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

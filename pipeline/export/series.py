@@ -1,7 +1,5 @@
 """Rasters on one grid as a virtual raster, with a band for each date."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path

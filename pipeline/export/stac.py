@@ -1,7 +1,5 @@
 """`stac.json`: a STAC 1.1 item for the registered scene, with the projection extension."""
 
-from __future__ import annotations
-
 import json
 import re
 from pathlib import Path

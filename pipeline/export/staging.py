@@ -1,7 +1,5 @@
 """How outputs reach their place whole or not at all, also when several programs write there at once."""
 
-from __future__ import annotations
-
 import os
 import random
 import shutil

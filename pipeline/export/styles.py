@@ -1,7 +1,5 @@
 """Styles that QGIS applies by itself: a `.qml` beside a raster, and the table `layer_styles` in a GeoPackage."""
 
-from __future__ import annotations
-
 import sqlite3
 from collections.abc import Mapping, Sequence
 from contextlib import closing

@@ -1,7 +1,5 @@
 """The matched lines as tie points, and how far each is from its map line once the scene is placed."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What the numbers in a raster mean, which decides how they may be resampled."""
 
-from __future__ import annotations
-
 import math
 import re
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Writing layers of vectors."""
 
-from __future__ import annotations
-
 import json
 import logging
 import re

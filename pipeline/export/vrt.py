@@ -1,7 +1,5 @@
 """A GDAL virtual raster: one file's pixels, with a dataset's metadata and new georeferencing."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 from typing import Any

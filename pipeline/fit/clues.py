@@ -1,7 +1,5 @@
 """What the solver's matches, and the image itself, say about the displacement across each of the map's lines."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from sar2map.pipeline.fit.profiles import PROFILE_PX, profiles_across

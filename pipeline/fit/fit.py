@@ -1,7 +1,5 @@
 """Fit a correction to the solver's matches, and sharpen it on the image: flat, and over ever finer relief."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -118,7 +116,8 @@ def _or_shifted(overlay: Overlay, flat: Hypothesis) -> Hypothesis:
 
 
 def _is_plainly_flat(ties: Clues, flat: Hypothesis) -> bool:
-    dissent = (np.abs(flat.posterior.along(ties.points, ties.normals)[0] - ties.centres) > DISSENT_PX).mean()
+    misses = flat.posterior.along(ties.points, ties.normals)[0] - ties.centres
+    dissent = float((np.abs(misses) > DISSENT_PX).mean())
     return flat.score > PLAINLY_FLAT and flat.estimate.dispersion < FLAT_DISPERSION and dissent < FLAT_DISSENT
 
 

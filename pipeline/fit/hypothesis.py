@@ -1,7 +1,5 @@
 """One account of a view's displacement, flat or over relief, held against the image."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property

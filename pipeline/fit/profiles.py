@@ -1,7 +1,5 @@
 """How much the image looks like an edge, a dark line or a bright line, across each piece of the map."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -4,8 +4,6 @@ On a regular grid a relief can slip by a field's width, and still fit well on bo
 smooth relief that is grown outward from the clearest place, a ring at a time, has no chance to slip.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice

@@ -1,7 +1,5 @@
 """The figures that sum up a placement: the correction, the error, and the part of the scene that is confirmed."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

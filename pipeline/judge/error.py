@@ -1,7 +1,5 @@
 """The error of every position: what the posterior leaves open, and what the survey could not confirm."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import ndimage
 

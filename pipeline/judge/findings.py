@@ -1,7 +1,5 @@
 """What is known of a placed scene, cell by cell, in the scene's own pixels and without its image."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple

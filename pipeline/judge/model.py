@@ -1,7 +1,5 @@
 """The nearest that one model, which the user asked for, comes to the correction that the evidence asks for."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

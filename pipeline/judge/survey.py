@@ -4,8 +4,6 @@ Each piece of the map brings its log likelihood ratio under what all the others 
 average, and a piece that should show and does not counts against its place.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """Drop a turn that is too small to matter: many programs misplace a rotated grid, and xarray gives it no x and y."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The verdict: a scene is registered only if it passes every check."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Why a scene is refused and what might cure that, and what was followed or set aside in one that is not."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Put the blocks of a large scene together: their common correction, what each adds to it, and their errors."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Examine one block of a large scene: with a quick look where the others put it, or by a search of its own."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """One correction through the anchors of all the blocks: flat, or with relief as fine as the blocks are dense."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

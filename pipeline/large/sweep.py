@@ -1,7 +1,5 @@
 """Examine every block of a large scene that has map, from the few that are far apart to all those between."""
 
-from __future__ import annotations
-
 import logging
 import math
 from dataclasses import replace

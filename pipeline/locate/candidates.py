@@ -1,7 +1,5 @@
 """Propose where a view lies on the map: near where its georeferencing says, or anywhere."""
 
-from __future__ import annotations
-
 import itertools
 import logging
 import math

@@ -1,7 +1,5 @@
 """What the search for one view came to."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sar2map.pipeline.registration import Check

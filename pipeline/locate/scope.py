@@ -1,7 +1,5 @@
 """What is searched, and in which order: the likely first, then ever wider."""
 
-from __future__ import annotations
-
 import logging
 import math
 from dataclasses import dataclass, replace

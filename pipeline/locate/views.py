@@ -1,7 +1,5 @@
 """The first views of a scene, in which its place is sought. A scene of a few megapixels is seen whole."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """Give the solver a view's lines, laid over the map by the best correction so far."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

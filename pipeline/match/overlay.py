@@ -1,7 +1,5 @@
 """A view with the map around it. Here, and wherever an overlay is used, all lengths are in multilooked pixels."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """A road, a ditch or a hedge shows as three lines: a ridge between two edges. The solver is given one."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

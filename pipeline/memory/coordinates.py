@@ -1,7 +1,5 @@
 """Where a DataArray says that its pixels lie, by the conventions of CF, rioxarray, odc-geo and stackstac."""
 
-from __future__ import annotations
-
 import json
 from typing import Any
 

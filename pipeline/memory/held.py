@@ -1,7 +1,5 @@
 """An array as a raster that GDAL reads by name, so that every stage and output treats it as it does a file."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

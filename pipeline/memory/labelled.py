@@ -1,7 +1,5 @@
 """A placed raster as a DataArray with x, y and a CRS, in the form that rioxarray gives a file."""
 
-from __future__ import annotations
-
 import os
 from contextlib import closing
 from typing import Any
@@ -43,7 +41,7 @@ def placed_array(scene: Scene, placement: Placement, choice: GridChoice) -> Any:
 
     def chunk(block_info: Any) -> Array:
         _, (top, bottom), (left, right) = block_info[None]["array-location"]
-        part = Grid(grid.crs, grid.affine * Affine.translation(left, top), (right - left, bottom - top))
+        part = Grid(grid.crs, grid.affine @ Affine.translation(left, top), (right - left, bottom - top))
         canvas = _Canvas(len(bands), part.size, dtype)
         with closing(Raster(os.fspath(name))) as raster, raster.borrow() as source:
             if is_untouched:

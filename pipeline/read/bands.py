@@ -1,7 +1,5 @@
 """A raster's bands: their names, and their stored values as physical ones."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Finding the usable layers in what a user gives as maps."""
 
-from __future__ import annotations
-
 import io
 import logging
 import math

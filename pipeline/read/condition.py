@@ -1,7 +1,5 @@
 """`--where`: one SQL dialect, SQLite's, for every format of map."""
 
-from __future__ import annotations
-
 import re
 import sqlite3
 from collections.abc import Iterable
@@ -40,9 +38,10 @@ class Condition:
         if "fid" not in map(str.lower, columns):
             columns["fid"] = pa.array(ids)
         kinds, values = zip(*map(_stored, columns.values()), strict=True)
+        declared = ", ".join(f"{_quoted(name)} {kind}" for name, kind in zip(columns, kinds, strict=True))
         try:
             with closing(sqlite3.connect(":memory:")) as database:
-                database.execute(f"CREATE TABLE t ({', '.join(map('{} {}'.format, map(_quoted, columns), kinds))})")
+                database.execute(f"CREATE TABLE t ({declared})")
                 database.executemany(f"INSERT INTO t VALUES ({', '.join('?' * len(kinds))})", zip(*values, strict=True))
                 rows = database.execute(f"SELECT _rowid_ - 1 FROM t WHERE {self.sql}").fetchall()
         except (sqlite3.Error, UnicodeError) as error:

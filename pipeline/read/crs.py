@@ -1,7 +1,5 @@
 """Coordinate systems: PROJ's operations, each looked up once, and metric systems that suit a place."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from functools import lru_cache

@@ -1,7 +1,5 @@
 """Naming what is wrong with a file: a cut that GDAL would pass over in silence, or a kind that is no map."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Callable
@@ -48,7 +46,7 @@ def check_length(file: str, promised: int = 0) -> None:
         try:
             with quietly():
                 netcdf_file(file).close()  # which maps every variable, and reads none
-        except (ValueError, IndexError):
+        except ValueError, IndexError:
             raise _truncated(file, "it ends before its variables do") from None
 
 

@@ -1,7 +1,5 @@
 """One layer of a vector file, read through GDAL."""
 
-from __future__ import annotations
-
 import logging
 import os
 import threading
@@ -97,9 +95,9 @@ class FileSource(Source):
         except NotImplementedError:  # curves, which only pyogrio's other reader turns into lines
             shapes = shapely.from_wkb(self._call(pyogrio.raw.read, columns=[], fids=ids)[2], on_invalid="fix")
         table = table.remove_column(at).remove_column(0)
-        fields = pa.table(list(map(_with_times, table.schema, table.columns)), table.column_names).to_pandas(
-            types_mapper=pandas.ArrowDtype
-        )
+        fields = pa.table(
+            list(map(_with_times, table.schema, table.columns, strict=True)), table.column_names
+        ).to_pandas(types_mapper=pandas.ArrowDtype)
         fields = fields.reindex(range(len(ids))).rename(columns={"geometry": "geometry_2"})
         return geopandas.GeoDataFrame(fields, geometry=shapes, crs=meta["crs"]).set_axis(ids)
 

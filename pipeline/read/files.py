@@ -1,7 +1,5 @@
 """What reading rasters and reading vectors through GDAL have in common."""
 
-from __future__ import annotations
-
 import io
 import os
 import re

@@ -1,7 +1,5 @@
 """Grids of longitude and latitude, as control points: GDAL's geolocation arrays, and those that it does not find."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -65,4 +63,6 @@ def _candidates(dataset: Any) -> Iterator[tuple[list[tuple[str, int]], list[floa
 
 def _nodes(grid: Any, band: int, rows: Array, columns: Array) -> Array:
     stored = np.ma.concatenate([grid.read(band, window=Window(0, row, grid.width, 1), masked=True) for row in rows])
-    return stored[:, columns].astype(float).filled(np.nan).ravel() * grid.scales[band - 1] + grid.offsets[band - 1]
+    return (
+        np.ma.filled(stored[:, columns].astype(float), np.nan).ravel() * grid.scales[band - 1] + grid.offsets[band - 1]
+    )

@@ -1,7 +1,5 @@
 """Where a raster says that its pixels lie: by a geotransform, grids, ground control points (GCPs) or RPCs."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 

@@ -1,7 +1,5 @@
 """One layer of a map, read by bounds in its own CRS; and such a layer in a GeoDataFrame."""
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -116,5 +114,5 @@ def as_arrow(column: Any) -> Any:
     """A pandas column. One that holds values of unlike types becomes text."""
     try:
         return pa.array(column, from_pandas=True)
-    except (pa.ArrowException, TypeError, OverflowError):
+    except pa.ArrowException, TypeError, OverflowError:
         return pa.array(column.astype(object).map(str, na_action="ignore"), from_pandas=True)

@@ -3,8 +3,6 @@
 Edges are `(n, 2, 2)` arrays in order along their paths. Each step also returns the input edge of each output.
 """
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Vector maps as straight lines in a scene's pixels, read by window."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Sequence
 from copy import deepcopy

@@ -1,7 +1,5 @@
 """What radar can see of OpenStreetMap, by the size of its pixels: for downloads, and for extracts given as the map."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import partial

@@ -4,8 +4,6 @@ They are taken straight from the well-known binary (WKB) that GDAL hands over. T
 building geometry objects, and an invalid polygon's rings serve as well as any.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 

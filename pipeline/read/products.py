@@ -1,7 +1,5 @@
 """Finding the backscatter in what a user gives as a scene: a file, a folder, a zip, or an HDF5 or NetCDF container."""
 
-from __future__ import annotations
-
 import logging
 import re
 from pathlib import Path
@@ -116,5 +114,5 @@ def _promise(name: str) -> tuple[bool, int]:
             middle = dataset.read(1, window=Window(dataset.width // 2, dataset.height // 2, 32, 8))
             steps = np.diff(np.abs(middle) * 1.0)
             return bool((steps[:, 1:] * steps[:, :-1] < 0).sum() > steps.size / 8), dataset.width * dataset.height
-    except (InputError, RasterioError, IndexError):
+    except InputError, RasterioError, IndexError:
         return False, 0

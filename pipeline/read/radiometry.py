@@ -3,8 +3,6 @@
 Samples are arrays (patch, row, column) of one band's values, with NaN where there are no data.
 """
 
-from __future__ import annotations
-
 import math
 import re
 from dataclasses import dataclass, replace

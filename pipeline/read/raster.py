@@ -1,7 +1,5 @@
 """Opening a raster, with any parts of it that GDAL does not find, and reading it from several threads."""
 
-from __future__ import annotations
-
 import re
 import threading
 from collections.abc import Iterable, Iterator
@@ -97,7 +95,7 @@ def opened_if_raster(name: str) -> AbstractContextManager[Any]:
     try:
         with quietly():
             return rasterio.open(name)
-    except (RasterioError, UnicodeError):
+    except RasterioError, UnicodeError:
         return nullcontext()
 
 

@@ -1,7 +1,5 @@
 """A few small patches at full resolution, from which a scene's form is detected."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cache
 from typing import Any

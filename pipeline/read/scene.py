@@ -13,8 +13,6 @@ If `detected["palette"]` is true, values are indices: nearest neighbour only. `d
 counted from 1; other bands are not in these units. `detected["fill"]` lists stored values that make an empty border.
 """
 
-from __future__ import annotations
-
 import logging
 import math
 import os

@@ -3,8 +3,6 @@
 The spline is sampled on a lattice and split into an affine and a `Warp`: map = affine(pixel + warp(pixel)).
 """
 
-from __future__ import annotations
-
 import math
 from functools import lru_cache
 

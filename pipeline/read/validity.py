@@ -4,8 +4,6 @@ A border of zeros is seldom flagged, and its rim would be the strongest edge in 
 water becomes in 8 bits. They are told apart by their runs: a border's reach the edge of what was read.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

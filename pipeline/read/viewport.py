@@ -1,7 +1,5 @@
 """One layer of a map as seen through a box of a scene's pixels."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

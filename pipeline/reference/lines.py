@@ -1,7 +1,5 @@
 """The lines of a reference raster: the edges and ridges of an image, or the borders between classes."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

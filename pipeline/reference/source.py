@@ -1,7 +1,5 @@
 """A reference raster as one layer of the map. Its lines are traced where they are needed, at the scene's scale."""
 
-from __future__ import annotations
-
 import copy
 import math
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """What reference rasters change in a registration. With vectors alone, nothing."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """A scene placed on a reference of its own geometry by their pixels alone: quicker than by lines, and tighter."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A map's lines as borders, each from one junction or sharp corner to the next, and the places at which to look."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

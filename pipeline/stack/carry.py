@@ -1,7 +1,5 @@
 """A date's registration, from its tie to another date and that one's registration."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from typing import NamedTuple

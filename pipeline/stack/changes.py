@@ -1,7 +1,5 @@
 """The verdict on each border: seen, moved, gone or unknown."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

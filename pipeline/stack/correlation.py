@@ -4,8 +4,6 @@ An image is compared by its gradient, and by that with its angle doubled. The se
 border is the brighter, so two dates still agree after the crops have changed.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -3,8 +3,6 @@
 A step has a size of its own on each date, since crops change. A ridge has one size on all. Sizes are in nepers.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple

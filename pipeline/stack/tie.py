@@ -1,7 +1,5 @@
 """Ties one date to another, cell by cell, from an overview down to the finest scale."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from dataclasses import dataclass, replace
@@ -93,7 +91,7 @@ class Tie:
 
     @property
     def is_whole(self) -> bool:
-        return self.is_tight and 1 - self.doubted[self.valid].mean() >= WHOLE
+        return self.is_tight and 1 - float(self.doubted[self.valid].mean()) >= WHOLE
 
 
 class _Fit(NamedTuple):

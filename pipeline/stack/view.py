@@ -1,7 +1,5 @@
 """A date, or the mean of several, as it looks in the pixels of another."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

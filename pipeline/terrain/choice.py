@@ -1,7 +1,5 @@
 """Choose among the accounts of a scene whose geometry is not certain: the stated look, another one, or no lean."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterator
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Ground control points (GCPs) that have heights: each is right at its own, and together they tell the look."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any

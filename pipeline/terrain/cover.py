@@ -1,7 +1,5 @@
 """Where a scene has data, roughly. The relief's lines are predicted only there."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """A DEM of any CRS and spacing, in any number of tiles, read by window."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any
@@ -72,7 +70,7 @@ class Dem:
             raise InputError(MISSES)
         width, height = box[2] - box[0], box[3] - box[1]
         thinning = max(int(finest_m / tiles[0].post_m), math.ceil(math.sqrt(width * height / most)), 1)
-        affine = tiles[0].affine * Affine.translation(*box[:2]) * Affine.scale(thinning)
+        affine = tiles[0].affine @ Affine.translation(*box[:2]) @ Affine.scale(thinning)
         grid = Georeferencing.from_affine(affine, tiles[0].crs)
         posts = np.full((height // thinning + 2, width // thinning + 2), np.nan, np.float32)
         rows = max(STRIP_POSTS // posts.shape[1], 1)
@@ -149,10 +147,10 @@ def _paste(tile: Tile, datum: str, grid: Georeferencing, strip: Box, posts: Arra
         part = found[max(top, 0) : top + height, max(left, 0) : left + width]
         part[:] = values[max(-top, 0) :, max(-left, 0) :][: part.shape[0], : part.shape[1]]
     else:
-        target = Affine(*grid.matrix.ravel()) * Affine.translation(*strip[:2])
+        target = Affine(*grid.matrix.ravel()) @ Affine.translation(*strip[:2])
         if own.crs == grid.crs:  # in degrees the two may be a whole turn apart
-            target = Affine.translation(*(own.to_map(places[0]) - grid.to_map(outline[0]))) * target
-        source = tile.affine * Affine.translation(*box[:2]) * Affine.scale(width / shape[1], height / shape[0])
+            target = Affine.translation(*(own.to_map(places[0]) - grid.to_map(outline[0]))) @ target
+        source = tile.affine @ Affine.translation(*box[:2]) @ Affine.scale(width / shape[1], height / shape[0])
         reproject(
             values, found, src_transform=source, src_crs=own.crs.to_wkt(), src_nodata=np.nan, dst_transform=target,
             dst_crs=grid.crs.to_wkt(), dst_nodata=np.nan, resampling=Resampling.bilinear,

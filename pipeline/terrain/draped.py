@@ -1,7 +1,5 @@
 """A map as the radar sees it: bent by the heights, without what is hidden, and with the relief's own lines."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, field
 from functools import cached_property

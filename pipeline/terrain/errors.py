@@ -1,7 +1,5 @@
 """What relief adds to the error of a position: the DEM's own error, its gaps, foreshortening and layover."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from sar2map.pipeline.terrain.ground import Terrain

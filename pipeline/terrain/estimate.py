@@ -1,7 +1,5 @@
 """The accounts that can be given of how a view of a scene leans, each fitted to the image and with its evidence."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace

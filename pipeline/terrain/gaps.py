@@ -1,7 +1,5 @@
 """Fill the gaps in a DEM from their rims, and say how far off each filled post may be."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

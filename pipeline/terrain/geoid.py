@@ -1,7 +1,5 @@
 """How far the geoid lies above the WGS 84 ellipsoid. EGM96 comes with the package, so nothing is fetched."""
 
-from __future__ import annotations
-
 from functools import cache
 from importlib.resources import as_file, files
 

@@ -1,7 +1,5 @@
 """The best geometry that a scene's file has."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property

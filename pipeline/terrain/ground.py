@@ -1,7 +1,5 @@
 """A georeferencing that knows the height of the ground."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """The part of a DEM that a scene needs, in memory: metres above the ellipsoid, with no gaps, bilinear between posts."""
 
-from __future__ import annotations
-
 import hashlib
 import math
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Whether a scene shows the shading that the relief would give it, and with what shift."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """From where a radar saw a scene, for a product that has no exact model of that."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import Any

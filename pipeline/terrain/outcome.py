@@ -1,7 +1,5 @@
 """What a DEM adds to a registration once the scene is judged: its record, its notes and its errors."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import replace

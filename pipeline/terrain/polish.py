@@ -1,7 +1,5 @@
 """Fit the lean to the image, and weigh the evidence for it, as the field is fitted: by expectation propagation."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -4,8 +4,6 @@ A *level pixel* is where a flat georeferencing puts a point, whatever its height
 adds the rest. For a look direction it is of first order; for an orbit or for RPCs it is fitted to the exact model.
 """
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass

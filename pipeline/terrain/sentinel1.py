@@ -1,7 +1,5 @@
 """The range-Doppler geometry of a Sentinel-1 GRD, from its annotation."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -109,7 +107,7 @@ def find_annotation(dataset: Any, name: str) -> Annotation | None:
         beside, count = re.subn(r"measurement([/\\][^/\\?]*)\.tiff?$", r"annotation\1.xml", file)
         try:
             found = Annotation.parse(read_bytes(beside)) if count else None
-        except (OSError, LookupError, ValueError, TypeError, BadZipFile, ElementTree.ParseError):
+        except OSError, LookupError, ValueError, TypeError, BadZipFile, ElementTree.ParseError:
             continue
         if found and len(found.seconds) and len(found.grid) and found.size == (dataset.width, dataset.height):
             return found

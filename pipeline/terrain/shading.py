@@ -1,7 +1,5 @@
 """How the relief alone would shade a scene, with the slopes that face the radar bright; and the lines in that."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Which ground the radar cannot show by itself: that in layover, and that in shadow."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from functools import cached_property

@@ -1,7 +1,5 @@
 """The heights under one scene: which part of the DEM to read, and how much of the scene it covers."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any

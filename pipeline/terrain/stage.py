@@ -1,7 +1,5 @@
 """The terrain stage: settle the geometry by which the map is laid on a scene, and whether the DEM joins the map."""
 
-from __future__ import annotations
-
 import copy
 import logging
 import math

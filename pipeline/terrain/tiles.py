@@ -1,7 +1,5 @@
 """Finding the rasters of heights in what a user gives as a DEM: files, folders, open datasets or DataArrays."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """Without a DEM: the relief that a scene's GCPs prove to be there, and that the map does not follow."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 

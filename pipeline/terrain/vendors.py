@@ -1,7 +1,5 @@
 """The look direction, the incidence and the reference height in Capella's, ICEYE's and Umbra's metadata."""
 
-from __future__ import annotations
-
 import json
 import math
 import os

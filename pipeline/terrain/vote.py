@@ -5,8 +5,6 @@ the headings of its lines and what is foreshortened. Each band of heights is the
 the bands are added up with the offsets that every lean nearby would give them.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Propose a lean from the map's lines alone: a vote, whose best peaks are each fitted to the image."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from functools import cached_property

@@ -4,8 +4,6 @@ The unknowns are the coefficients of one or two splines, ordered by row, column 
 sum, each times its gain, at one place. So it touches four runs of at most eight unknowns, a row of the lattice apart.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

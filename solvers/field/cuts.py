@@ -1,7 +1,5 @@
 """Straight cuts through scattered gains: where a seam runs, or beyond which line a scene is not borne out."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The posterior of a displacement, given Gaussian observations of it across lines."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple

@@ -5,8 +5,6 @@ the same effect on what the other clues imply (its cavity). So an ambiguous clue
 narrowed its choice, a chance match earns no more than chance, and certainty spreads from what is unmistakable.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property

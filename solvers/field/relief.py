@@ -4,8 +4,6 @@ Its precision is a power of (kappa^2 - Laplacian), which is sparse. Terrain move
 direction only, so a relief has two axes until it has learnt that one is enough.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 from functools import lru_cache

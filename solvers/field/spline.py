@@ -1,7 +1,5 @@
 """Cubic B-splines on a square lattice."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 

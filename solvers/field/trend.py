@@ -4,8 +4,6 @@ Most scenes are nearly right as they come, and a few are far off. So each term's
 the posterior averages over the mixture: a term is as free as the evidence pays for, and no choice makes it jump.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections import defaultdict

@@ -8,8 +8,6 @@ in the switches v and the parameters F, and ascend it in the multipliers (Platt 
 rising gain together make the switches binary (equation 2.4).
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple

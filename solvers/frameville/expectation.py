@@ -1,7 +1,5 @@
 """What the matches of the long lines and junctions lead one to expect of the displacement, by the shared field."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from sar2map.solvers.compute import Array

@@ -4,8 +4,6 @@ Fragments are the parts of the pyramid's long lines, and the lines at its top ar
 map, a line has its own stretches as parts, and a junction has the two lines that meet there (INA).
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from typing import NamedTuple

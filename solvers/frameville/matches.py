@@ -7,8 +7,6 @@
 The placements of a frame are ISA siblings: each specialises "lies on the map", so they compete (2.6).
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

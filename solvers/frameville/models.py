@@ -1,7 +1,5 @@
 """A model base: which models are parts (INA) or specialisations (ISA) of which, and the metric H of each part."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property

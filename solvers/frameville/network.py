@@ -9,8 +9,6 @@ where a gate is a product of at most two switches. The reward is the rectangle r
 gated parameter check (2.5). Every H is the energy of some springs: a sum of squares of affine functions of F.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

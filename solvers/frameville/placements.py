@@ -5,8 +5,6 @@ is Gaussian and is integrated out. Displacements are measured here in deviations
 prior is the standard normal.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import NamedTuple

@@ -4,8 +4,6 @@ A line frame has a left part and a right part on the level below. The pyramid ov
 with each neighbour in its window, and those parents compete for it. A line that joins nothing moves up as it is.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from typing import NamedTuple

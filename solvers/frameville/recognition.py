@@ -7,11 +7,9 @@ Each rectangle `ina[i, j] * M[whole, i] * M[part, j]` has a switch of its own. T
 constraints linear in the switches, which removes the local minima that the paper needed a hint to escape.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -20,8 +18,6 @@ from sar2map.solvers.compute import Array
 from sar2map.solvers.frameville.dynamics import Schedule, State, is_consistent, settle
 from sar2map.solvers.frameville.models import Metric, ModelBase
 from sar2map.solvers.frameville.network import Network, Objective, Springs
-
-T = TypeVar("T")
 
 PLAUSIBLE = 9.0  # of H at the start; a frame that begins two tolerances from its best fit still finds its parts
 TETHER = 0.4  # the slope of a weak spring to a frame's start, which keeps idle frames from drifting on to their rivals
@@ -150,7 +146,7 @@ def _frames(base: ModelBase, link: Rectangles, count: int) -> Array:
     return np.column_stack([base.levels[link.whole] * count + link.i, base.levels[link.part] * count + link.j])
 
 
-def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> Sequence[list[T]]:
+def _grouped[T](items: Iterable[T], key: Callable[[T], Hashable]) -> Sequence[list[T]]:
     groups: dict[Hashable, list[T]] = {}
     for item in items:
         groups.setdefault(key(item), []).append(item)

@@ -4,8 +4,6 @@ The scene is grouped first. Then one network matches the top of the pyramid, whe
 that gives the field its trend and the look direction. A second matches every frame, about that field.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from scipy.spatial import KDTree
 

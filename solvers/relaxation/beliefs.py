@@ -4,8 +4,6 @@ Each node holds a probability for every displacement on a grid, so rival hypothe
 what a node believes without its receiver's help, blurred by how far the displacement may change along their edge.
 """
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What corners propose. A corner that lands on one of the model's fixes the displacement in both directions."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

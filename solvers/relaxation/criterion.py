@@ -1,7 +1,5 @@
 """The MAP criterion over super-cliques (equations 3 to 7), and the discrete relaxation that raises it."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The default dictionary: a super-clique's mappings are those that its rival displacements explain."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Hierarchy-preserving mappings (equations 8 to 11): one level's labels weigh the other's dictionary."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from sar2map.solvers.compute import Array, helper, kernel

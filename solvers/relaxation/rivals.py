@@ -6,8 +6,6 @@ displacements gives the field its trend and the radar's look direction. A fine p
 rough relief, and breaks at a seam.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass

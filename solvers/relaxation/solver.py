@@ -1,7 +1,5 @@
 """The schedule of section 3.1: lines, then corners given the lines, then lines given the corners."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Protocol
 

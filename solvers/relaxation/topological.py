@@ -1,7 +1,5 @@
 """The paper's dictionary: every cyclic rotation of a candidate's Delaunay ring, padded with dummy nodes."""
 
-from __future__ import annotations
-
 import itertools
 from functools import cache
 

@@ -74,7 +74,7 @@ def test_clicks_replace_georeferencing_that_is_beyond_correcting(chip, tmp_path,
     simulation, _ = chip
     scene, _ = simulation.write(tmp_path)
     with rasterio.open(scene, "r+") as file:
-        file.transform = file.transform * error
+        file.transform = file.transform @ error
     result = sar2map.register(scene, simulation.map, control_points=clicked(simulation))
     assert rms_px(simulation, result) < 0.4
     assert "raster" in result.write(tmp_path / "out", outputs="raster")
@@ -98,7 +98,7 @@ def test_every_form_reads_alike(chip, tmp_path):
     degrees = np.column_stack(
         pyproj.Transformer.from_crs(simulation.crs, 4326, always_xy=True).transform(*points.T[2:])
     )
-    sources = np.column_stack(simulation.affine * PIXELS.T)
+    sources = np.column_stack(simulation.affine @ PIXELS.T)
 
     def lines(*columns, between=","):
         return "".join(between.join(map(repr, row)) + "\n" for row in np.column_stack(columns).tolist())

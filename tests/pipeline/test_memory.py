@@ -111,21 +111,21 @@ def test_every_form_of_a_slice_reads_alike(site, form):
     image, georeferencing, _ = opened(FORMS[form](part))
     np.testing.assert_allclose(image, opened(part.values)[0], atol=1e-5)
     found = pyproj.Transformer.from_crs(georeferencing.crs, simulation.crs, always_xy=True)
-    expected = simulation.affine * (2 * CORNERS + [19.5, 29.5]).T
+    expected = simulation.affine @ (2 * CORNERS + [19.5, 29.5]).T
     np.testing.assert_allclose(found.transform(*georeferencing.to_map(CORNERS).T), expected, rtol=0, atol=0.3)
 
 
 @pytest.mark.parametrize("placed_by", ["gcps", "turn"])
 def test_an_array_of_a_file_that_is_not_north_up_keeps_its_place(site, tmp_path, placed_by):
     simulation = site[0]
-    affine = simulation.affine * Affine.rotation(20)
-    gcps = [rasterio.control.GroundControlPoint(row, col, *(affine * (col, row))) for col, row in 3 * CORNERS]
+    affine = simulation.affine @ Affine.rotation(20)
+    gcps = [rasterio.control.GroundControlPoint(row, col, *(affine @ (col, row))) for col, row in 3 * CORNERS]
     place = {"gcps": gcps} if placed_by == "gcps" else {"transform": affine}
     with rasterio.open(tmp_path / "a.tif", "w", "GTiff", 320, 288, 1, simulation.crs, dtype="float32", **place) as file:
         file.write(simulation.image, 1)
     left, top = (0, 0) if placed_by == "gcps" else (20, 30)  # rioxarray keeps no trace of a slice beside GCPs
     georeferencing = opened(rioxarray.open_rasterio(tmp_path / "a.tif")[:, top:, left:])[1]
-    expected = affine * np.add(CORNERS, [left, top]).T
+    expected = affine @ np.add(CORNERS, [left, top]).T
     np.testing.assert_allclose(georeferencing.to_map(CORNERS).T, expected, rtol=0, atol=0.01)
 
 
@@ -190,10 +190,10 @@ def test_a_turn_that_is_too_small_to_matter_is_dropped(tmp_path, turn_deg, is_up
     simulation = simulate(5, (320, 288), rotation_deg=turn_deg, parcel_px=20, looks=16)
     scene, _ = simulation.write(tmp_path)
     with rasterio.open(scene, "r+") as file:
-        file.transform = file.transform * Affine.rotation(2)
+        file.transform = file.transform @ Affine.rotation(2)
     result = sar2map.register(scene, simulation.map)
     with rasterio.open(result.write(tmp_path / "out", outputs="raster")["raster"]) as file:
         assert (file.transform.b == file.transform.d == 0) == is_upright
         np.testing.assert_array_equal(file.read(1), simulation.image)
-        np.testing.assert_allclose(file.transform * CORNERS.T, result.pixel_to_map(*CORNERS.T), rtol=0, atol=0.01)
+        np.testing.assert_allclose(file.transform @ CORNERS.T, result.pixel_to_map(*CORNERS.T), rtol=0, atol=0.01)
     assert rms_px(simulation, result) < 0.2

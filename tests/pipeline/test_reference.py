@@ -92,7 +92,7 @@ def test_an_optical_image_with_other_contrasts_and_finer_pixels(files, tmp_path)
     grey = backscatter(dataclasses.replace(TRUE.landscape, fields=land), finer, (0, 0, 3 * SIZE[0], 3 * SIZE[1]))
     grey = 220 - 80 * grey.clip(0, 2.5) + np.random.default_rng(1).normal(0, 3, (3, *grey.shape))
     result = sar2map.register(
-        scene, saved(tmp_path / "a.tif", grey.clip(1, 255).astype("u1"), TRUE.affine * Affine.scale(1 / 3))
+        scene, saved(tmp_path / "a.tif", grey.clip(1, 255).astype("u1"), TRUE.affine @ Affine.scale(1 / 3))
     )
     assert rms_px(moved, result) < 0.3
     assert holds(moved, result)
@@ -101,7 +101,7 @@ def test_an_optical_image_with_other_contrasts_and_finer_pixels(files, tmp_path)
 @pytest.mark.parametrize(("kind", "pixel"), [("areas", 1), ("areas", 0.2), ("areas", 3), ("thin lines", 1)])
 def test_a_mask_of_classes(files, tmp_path, kind, pixel):
     moved, scene, _ = files
-    shapes, affine = TRUE.map.geometry[TRUE.map.kind == "field"], TRUE.affine * Affine.scale(pixel)
+    shapes, affine = TRUE.map.geometry[TRUE.map.kind == "field"], TRUE.affine @ Affine.scale(pixel)
     classes = np.random.default_rng(0).integers(1, 6 if kind == "areas" else 2, len(shapes))
     shapes = shapes if kind == "areas" else shapes.boundary
     mask = rasterize(
@@ -124,7 +124,7 @@ def test_a_reference_places_what_the_vectors_do_not_reach(files):
 @pytest.mark.parametrize("off_px", [3, 25])
 def test_a_misplaced_reference_does_not_outvote_the_vectors(files, tmp_path, off_px):
     moved, scene, _ = files
-    reference = saved(tmp_path / "vh.tif", TRUE.image, TRUE.affine * Affine.translation(off_px, 0))
+    reference = saved(tmp_path / "vh.tif", TRUE.image, TRUE.affine @ Affine.translation(off_px, 0))
     result = sar2map.register(scene, [reference, TRUE.map[TRUE.map.kind == "field"][::3]])
     assert rms_px(moved, result) < 0.3
     assert "vh" in result.notes[-1]
@@ -136,7 +136,7 @@ def test_what_cannot_be_a_reference_is_named(files, tmp_path):
     for given, options, words in (
         (saved(tmp_path / "flat.tif", np.ones((99, 99), "f4")), {}, "flat.tif cannot serve.*constant"),
         (saved(tmp_path / "bare.tif", TRUE.image, crs=None), {}, "no CRS.*--map-crs"),
-        (saved(tmp_path / "far.tif", TRUE.image, Affine.translation(1e5, 0) * TRUE.affine), {}, "does not overlap"),
+        (saved(tmp_path / "far.tif", TRUE.image, Affine.translation(1e5, 0) @ TRUE.affine), {}, "does not overlap"),
         (reference, {"where": "kind = 'road'"}, "is a raster"),
     ):
         with pytest.raises(sar2map.InputError, match=words):

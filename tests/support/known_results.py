@@ -79,7 +79,7 @@ def placed(form):
     if form == "rotated":
         return {"crs": CRS, "transform": Affine(8, -6, 420_000, -6, -8, 5_400_000)}
     if form == "turned":
-        return {"crs": CRS, "transform": AFFINE * Affine.rotation(90)}
+        return {"crs": CRS, "transform": AFFINE @ Affine.rotation(90)}
     if form in ("degrees", "antimeridian"):
         return {"crs": "EPSG:4326", "transform": Affine(1e-4, 0, 1.9 if form == "degrees" else 179.985, 0, -1e-4, 48.7)}
     cols, rows = (axis.ravel() for axis in np.meshgrid(np.linspace(0, SIZE[0], 9), np.linspace(0, SIZE[1], 7)))

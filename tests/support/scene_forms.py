@@ -90,7 +90,7 @@ def single_look():
 def collar():
     """Outside a square that is turned by 12 degrees, which tapers to slivers along the sides."""
     rows, columns = np.indices((SIDE, SIDE)) - SIDE / 2
-    across, down = Affine.rotation(12) * (columns, rows)
+    across, down = Affine.rotation(12) @ (columns, rows)
     return np.maximum(abs(across), abs(down)) > 0.47 * SIDE
 
 
@@ -101,7 +101,7 @@ def bordered(folder, image, value, units, **options):
 
 def degrees_of(pixels, to_clean=None):
     to_clean = to_clean or Affine.identity()
-    return np.column_stack(TO_DEGREES.transform(*(SIM.affine * to_clean * tuple(np.transpose(pixels)))))
+    return np.column_stack(TO_DEGREES.transform(*(SIM.affine @ to_clean @ tuple(np.transpose(pixels)))))
 
 
 def control_points(to_clean=None):
@@ -312,7 +312,7 @@ def mask_band(folder):
 
 
 def regridded(folder, image, to_clean):
-    path = write(folder / "scene.tif", image, place=PLACE | {"transform": SIM.affine * to_clean})
+    path = write(folder / "scene.tif", image, place=PLACE | {"transform": SIM.affine @ to_clean})
     return Stored(path, to_clean=to_clean)
 
 
@@ -393,7 +393,7 @@ def nisar_hdf5(folder):
     with h5py.File(folder / "gcov.h5", "w") as file:
         file.attrs["Conventions"] = np.bytes_("CF-1.7")
         grids = file.create_group("science/LSAR/GCOV/grids/frequencyA")
-        centres = SIM.affine * (np.arange(SIDE) + 0.5, np.arange(SIDE) + 0.5)
+        centres = SIM.affine @ (np.arange(SIDE) + 0.5, np.arange(SIDE) + 0.5)
         for axis, values in zip("xy", centres, strict=True):
             grids[f"{axis}Coordinates"] = values
             grids[f"{axis}Coordinates"].make_scale()

@@ -45,7 +45,7 @@ def osm_text(features, chosen=None, remark=""):
 def dem_tile(west, south, heights, posts=120):
     """A degree square, whose first post is centred on its north-west corner. `heights` takes longitude and latitude."""
     affine = Affine(1 / posts, 0, west - 0.5 / posts, 0, -1 / posts, south + 1 + 0.5 / posts)
-    lons, lats = affine * tuple(np.mgrid[:posts, :posts][::-1] + 0.5)
+    lons, lats = affine @ tuple(np.mgrid[:posts, :posts][::-1] + 0.5)
     with rasterio.MemoryFile() as memory:
         with memory.open("GTiff", posts, posts, 1, "EPSG:4326", affine, "float32") as file:
             file.write(heights(lons, lats).astype(np.float32), 1)

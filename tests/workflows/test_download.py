@@ -67,7 +67,7 @@ def services(monkeypatch):
 
 def scene_at(folder, pixel_m=10, size=(100, 100), lon=2.0, lat=48.0):
     crs = f"+proj=aeqd +lon_0={lon} +lat_0={lat} +datum=WGS84"
-    affine = Affine.scale(pixel_m, -pixel_m) * Affine.translation(-size[0] / 2, -size[1] / 2)
+    affine = Affine.scale(pixel_m, -pixel_m) @ Affine.translation(-size[0] / 2, -size[1] / 2)
     return write_raster(folder / "scene.tif", speckle(size=size), crs=crs, transform=affine)
 
 

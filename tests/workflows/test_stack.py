@@ -70,7 +70,7 @@ def test_each_odd_date_is_placed_rightly_or_left_out(files, tmp_path):
     (tmp_path / "cut.tif").write_bytes(first.read_bytes()[:400_000])
     odd = {
         "weak": altered(third, tmp_path / "weak.tif", lambda image: image * rng.gamma(0.25, 4, image.shape)),
-        "turned": altered(third, tmp_path / "turned.tif", transform=claimed * Affine.rotation(9, (200, 200))),
+        "turned": altered(third, tmp_path / "turned.tif", transform=claimed @ Affine.rotation(9, (200, 200))),
         "seam": altered(third, tmp_path / "seam.tif", lambda a: np.hstack([a[:, :260], np.roll(a, 12, 0)[:, 260:]])),
         "patched": altered(third, tmp_path / "patched.tif", lambda a: np.hstack([a[:, :300], foreign[:, 300:]])),
         "foreign": altered(third, tmp_path / "foreign.tif", lambda _: foreign),
@@ -117,7 +117,7 @@ def test_a_run_resumes_and_a_new_date_moves_none_of_the_others(files, tmp_path, 
 
 def test_dates_stored_in_different_ways_make_one_raster(files, tmp_path):
     (first, second, *_), map_ = files
-    flipped = SERIES.dates[0].affine * Affine(1, 0, 0, 0, -1, 400)
+    flipped = SERIES.dates[0].affine @ Affine(1, 0, 0, 0, -1, 400)
     numbers = altered(second, tmp_path / "dn.tif", lambda a: 150 * a[::-1] ** 0.5, dtype="uint16", transform=flipped)
     stack = sar2map.stack([first, numbers], map_, folder=tmp_path / "out")
     with rasterio.open(stack.paths["raster"]) as whole:
@@ -134,7 +134,7 @@ def test_a_users_file_is_not_replaced(files, tmp_path):
 
 def test_an_array_with_a_time_dimension(files):
     dates, times = SERIES.dates[:2], np.array(["2021-06-01", "2020-01-01"], "datetime64[ns]")
-    xs, ys = dates[0].affine * (np.arange(400) + 0.5, np.arange(400) + 0.5)
+    xs, ys = dates[0].affine @ (np.arange(400) + 0.5, np.arange(400) + 0.5)
     cube = xarray.DataArray(
         [each.image for each in dates], {"time": times, "y": ys, "x": xs}, attrs={"crs": dates[0].crs}
     )

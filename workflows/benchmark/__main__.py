@@ -1,7 +1,5 @@
 """Measure sar2map, and print Markdown tables. Run it on a quiet machine."""
 
-from __future__ import annotations
-
 import argparse
 import os
 import platform

@@ -3,8 +3,6 @@
 The folder holds `score.py`, which takes `--kinds`, `--seeds`, `--option`, `--registrar` and `--csv`, and `peers.py`.
 """
 
-from __future__ import annotations
-
 import os
 import sys
 from collections.abc import Iterator

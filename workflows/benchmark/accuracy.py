@@ -1,7 +1,5 @@
 """How often simulated scenes are placed, how well, and whether the stated error holds."""
 
-from __future__ import annotations
-
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path

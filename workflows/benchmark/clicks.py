@@ -1,7 +1,5 @@
 """What three rough control points do for real chips that are refused without them."""
 
-from __future__ import annotations
-
 import importlib
 import sys
 from collections import Counter

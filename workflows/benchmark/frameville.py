@@ -1,7 +1,5 @@
 """The Frameville paper's experiments, on the inputs that its tests use."""
 
-from __future__ import annotations
-
 import runpy
 from pathlib import Path
 from typing import Any

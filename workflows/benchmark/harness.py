@@ -1,7 +1,5 @@
 """How the benchmark times things, and prints them."""
 
-from __future__ import annotations
-
 import json
 import statistics
 import subprocess
@@ -10,9 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
-
-T = TypeVar("T")
+from typing import Any, NamedTuple
 
 SAR2MAP = (sys.executable, "-m", "sar2map.workflows.cli")
 # A child starts from its parent's peak memory, so commands are launched by a process that has next to none.
@@ -48,7 +44,7 @@ class Run(NamedTuple):
     output: str
 
 
-def timed(work: Callable[[], T], repeats: int) -> tuple[float, T]:
+def timed[T](work: Callable[[], T], repeats: int) -> tuple[float, T]:
     """The median wall time after one run to warm up, and the last value."""
     value, times = work(), []
     for _ in range(repeats):

@@ -1,7 +1,5 @@
 """The solvers on lines alone."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import partial
 from typing import Any

@@ -4,8 +4,6 @@ Beside the acceptance folder lie `stacks/PLACE/ORBIT_t1.tif` and `_t2.tif`, and 
 The rasters of one folder share a grid, which is taken for the truth.
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator
 from pathlib import Path
@@ -57,12 +55,12 @@ def _rows(setup: Setup, shared: Path) -> Iterator[list[Any]]:
 def _misplaced(setup: Setup, pairs: list[Pair], turn_deg: float) -> list[Pair]:
     rng, made = np.random.default_rng(0), []
     for k, (scene, other) in enumerate(pairs[: setup.count(len(pairs))]):
-        error = Affine.translation(*rng.uniform(-SHIFT_PX, SHIFT_PX, 2)) * Affine.rotation(
+        error = Affine.translation(*rng.uniform(-SHIFT_PX, SHIFT_PX, 2)) @ Affine.rotation(
             rng.uniform(-1, 1) * turn_deg
         )
         made.append((setup.scratch / f"{k}.tif", other))
         with rasterio.open(scene) as source:
-            profile, pixels = source.profile | {"transform": source.transform * error}, source.read()
+            profile, pixels = source.profile | {"transform": source.transform @ error}, source.read()
         with rasterio.open(made[-1][0], "w", **profile) as target:
             target.write(pixels)
     return made

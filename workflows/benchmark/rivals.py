@@ -1,7 +1,5 @@
 """Two general graph matchers from pygmtools, as functions that `sar2map evaluate --matcher` takes."""
 
-from __future__ import annotations
-
 import numpy as np
 import pygmtools
 

@@ -1,7 +1,5 @@
 """Terrain correction beside sarsen's: one Sentinel-1 product, one DEM and one grid, each in a warm process."""
 
-from __future__ import annotations
-
 import importlib
 import json
 import sys
@@ -53,7 +51,7 @@ def _rows(setup: Setup) -> Iterator[list[Any]]:
 def _dem_on_grid(dem: Path, geoid_m: float, grid: Path, side: int) -> Path:
     """sarsen writes on its DEM's grid, and takes heights above the ellipsoid. Making that DEM is not timed."""
     with rasterio.open(grid) as like, rasterio.open(dem) as source:
-        transform = like.transform * Affine.scale(like.width / side)
+        transform = like.transform @ Affine.scale(like.width / side)
         profile = {"crs": like.crs, "transform": transform, "width": side, "height": side, "dtype": "float32"}
         with WarpedVRT(source, resampling=Resampling.bilinear, **profile) as warped:
             heights = warped.read() + geoid_m

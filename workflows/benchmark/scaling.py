@@ -1,7 +1,5 @@
 """How the time of each job grows with its size. `download` is left out, since a server sets its pace."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial

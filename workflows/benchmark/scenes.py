@@ -1,7 +1,5 @@
 """The benchmark's simulated scenes, written once and kept in a cache folder."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Time series: a hundred dates, and the borders that have changed."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any

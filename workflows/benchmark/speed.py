@@ -1,7 +1,5 @@
 """Time and memory, from the start of the command to a full Sentinel-1 frame."""
 
-from __future__ import annotations
-
 import json
 import os
 import shutil

@@ -1,7 +1,5 @@
 """Terrain correction of a full frame over mountains."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Heights from the Copernicus DEM, as its open copy on AWS serves it: a tile for each degree that has land."""
 
-from __future__ import annotations
-
 import logging
 import math
 from dataclasses import dataclass

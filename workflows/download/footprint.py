@@ -1,7 +1,5 @@
 """The ground around a scene in longitude and latitude, and the cells of a grid that it touches."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A map from OpenStreetMap, through the Overpass API. That has no paging, so it is asked a cell of ground at a time."""
 
-from __future__ import annotations
-
 import hashlib
 import itertools
 import logging
@@ -91,7 +89,7 @@ class MapRequest:
     def _stored_mark(self) -> str | None:
         try:
             return (pyogrio.read_info(self.path, 0)["layer_metadata"] or {}).get("REQUEST")
-        except (DataSourceError, DataLayerError):
+        except DataSourceError, DataLayerError:
             return None
 
     def _pages(self, cell: Bounds, splits: int = 0) -> Iterator[Path]:

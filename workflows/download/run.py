@@ -1,7 +1,5 @@
 """`download`, and the record that it returns."""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Asking a public service politely, and with patience."""
 
-from __future__ import annotations
-
 import logging
 from dataclasses import dataclass
 from importlib.metadata import version

@@ -1,7 +1,5 @@
 """The evaluation's curves, as pictures to embed in a page. They hold no user's text: the page has the key."""
 
-from __future__ import annotations
-
 import io
 from typing import NamedTuple
 

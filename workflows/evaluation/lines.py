@@ -1,7 +1,5 @@
 """The experiment on lines alone: how many does a matcher label correctly, as the data are corrupted?"""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Mapping
 from copy import deepcopy

@@ -1,7 +1,5 @@
 """The matchers under test: the built-in solvers by name, and a user's own functions."""
 
-from __future__ import annotations
-
 import importlib
 import runpy
 from collections.abc import Callable, Iterable, Mapping

@@ -1,7 +1,5 @@
 """A user's registered scene and map, copied into one flat frame in which either can be corrupted."""
 
-from __future__ import annotations
-
 import logging
 from dataclasses import dataclass
 from typing import Any

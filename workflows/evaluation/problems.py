@@ -1,7 +1,5 @@
 """Seeded line-matching problems with known labels: neighbouring lines of a map, and a corrupted view of them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

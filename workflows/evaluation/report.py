@@ -1,7 +1,5 @@
 """The evaluation's `report.html`: what was found, then the curves of each sweep."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from functools import partial
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """`evaluate`, and the record that it returns."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Iterable
 from dataclasses import dataclass

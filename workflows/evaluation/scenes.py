@@ -1,7 +1,5 @@
 """The experiment on the whole pipeline: does a pair still register, as its scene or its map is corrupted?"""
 
-from __future__ import annotations
-
 import logging
 import math
 import time

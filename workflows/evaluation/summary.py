@@ -1,7 +1,5 @@
 """Means and 95 % confidence intervals over the trials at each level, and which matcher leads."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 from scipy import stats

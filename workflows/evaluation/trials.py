@@ -1,13 +1,11 @@
 """Runs every matcher on every trial of an experiment, on all cores."""
 
-from __future__ import annotations
-
 import logging
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import joblib
 import pandas as pd
@@ -19,7 +17,6 @@ from sar2map.workflows.progress import counted, starting_workers
 logger = logging.getLogger(__name__)
 
 Row = dict[str, Any]
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -70,7 +67,7 @@ def run_trials(
     return table
 
 
-def in_processes(function: Callable[..., T], tasks: Sequence[tuple[Any, ...]], workers: int) -> list[T]:
+def in_processes[T](function: Callable[..., T], tasks: Sequence[tuple[Any, ...]], workers: int) -> list[T]:
     """`starmap` with progress. The function may come from a notebook, or a script with no main guard."""
     with joblib.parallel_config("loky", initializer=_single_threaded), starting_workers():
         results = joblib.Parallel(workers, return_as="generator")(joblib.delayed(function)(*task) for task in tasks)

@@ -1,7 +1,5 @@
 """Packs the plug-in for QGIS. Its files, in `plugin`, run in QGIS's own Python and import nothing of sar2map."""
 
-from __future__ import annotations
-
 import json
 import os
 import sys

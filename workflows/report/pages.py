@@ -1,7 +1,5 @@
 """Fills the templates. They escape every value, so a user's text stays text."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
 from functools import cache

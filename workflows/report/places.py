@@ -1,7 +1,5 @@
 """The places in a scene that deserve a close look, and the error that picks the worst of them."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The map over the scene, before and after, as a Matplotlib figure."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from sar2map.pipeline.export.pictures import Comparison

@@ -1,7 +1,5 @@
 """What the report's viewer draws, in the scene's pixels."""
 
-from __future__ import annotations
-
 import io
 import math
 from collections.abc import Sequence

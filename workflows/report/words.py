@@ -1,7 +1,5 @@
 """Figures, places and settings in plain words."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

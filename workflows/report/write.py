@@ -1,7 +1,5 @@
 """`report.html`: one offline page, with the verdict first."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from pathlib import Path

@@ -1,12 +1,10 @@
 """Holds each border of the map, and each strong line that the map lacks, against all the dates."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import geopandas
 import numpy as np
@@ -32,8 +30,6 @@ from sar2map.solvers.compute import Array, parallel_map, thread_count
 from sar2map.solvers.segments import midpoints, subdivide
 from sar2map.workflows.cluster import Failure, Run
 from sar2map.workflows.result import Result
-
-T = TypeVar("T")
 
 MOST_TRACED = 12  # dates, from all through the series, in which new lines are sought
 # In multilooked pixels.
@@ -119,7 +115,7 @@ def _unmapped(results: Sequence[Result], plane: Georeferencing, box: Box, mapped
     return lines[shapely.length(lines) >= NEW_PX]
 
 
-def _of_each(
+def _of_each[T](
     results: Sequence[Result], plane: Georeferencing, read: Callable[[Scene, Registration, Mapping], T]
 ) -> Iterator[T]:
     """`read` also gets the way from the plane's pixels to the scene's. Only a few dates are open at a time."""

@@ -1,7 +1,5 @@
 """One date of a stack, and the jobs that read its pixels. Each can run in another process."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack

@@ -1,7 +1,5 @@
 """Places the dates: sorts them by geometry, takes each geometry to the map once, and carries that to its dates."""
 
-from __future__ import annotations
-
 import logging
 import math
 from collections.abc import Callable, Sequence

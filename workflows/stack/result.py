@@ -1,7 +1,5 @@
 """What `stack` returns."""
 
-from __future__ import annotations
-
 import os
 import uuid
 from collections.abc import Iterable

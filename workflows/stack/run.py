@@ -1,7 +1,5 @@
 """Registers the dates of a time series together."""
 
-from __future__ import annotations
-
 import logging
 import os
 import time

@@ -1,7 +1,5 @@
 """Dates of one place once they are placed: their order, their common grid and what has changed."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any

@@ -1,7 +1,5 @@
 """A stack's folder: one for each date as in a batch, a virtual raster of them all, the boundaries and a summary."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Collection, Sequence
 from functools import partial

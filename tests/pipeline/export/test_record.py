@@ -29,10 +29,10 @@ def stored(folder, version, **options):
     ("version", "image", "place"),
     [
         (2, speckle(1), placed("utm")),
-        (2, speckle(), {"crs": CRS, "transform": AFFINE * Affine.translation(1, 0)}),
+        (2, speckle(), {"crs": CRS, "transform": AFFINE @ Affine.translation(1, 0)}),
         (2, speckle(), {"crs": "EPSG:32632", "transform": AFFINE}),
         (2, speckle(), {}),
-        (1, speckle(), {"crs": CRS, "transform": AFFINE * Affine.translation(1, 0)}),
+        (1, speckle(), {"crs": CRS, "transform": AFFINE @ Affine.translation(1, 0)}),
     ],
 )
 def test_another_scene_is_not_written_at_the_old_position(tmp_path, version, image, place):

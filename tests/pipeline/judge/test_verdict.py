@@ -178,7 +178,7 @@ def test_the_same_pixels_land_alike_whatever_their_geotransform(tmp_path):
     (scene, map_), found = simulation.write(tmp_path), []
     for shift in ((0, 0), (3.4, -8.1), (-40.7, 22.2)):
         with rasterio.open(scene, "r+") as file:
-            file.transform = simulation.affine * rasterio.Affine.translation(*shift)
+            file.transform = simulation.affine @ rasterio.Affine.translation(*shift)
         found.append(sar2map.register(scene, map_).pixel_to_map([0, 500, 500], [0, 0, 500]))
     assert np.ptp(found, axis=0).max() < 0.1 * simulation.pixel_m
 

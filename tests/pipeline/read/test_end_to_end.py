@@ -33,7 +33,7 @@ def clean(tmp_path_factory):
 @pytest.mark.parametrize("name", scene_forms.FORMS)
 def test_each_scene_form_registers_as_the_clean_file(name, clean, tmp_path):
     stored = scene_forms.FORMS[name](tmp_path)
-    found = positions_px(sar2map.register(stored.path, map_forms.MAP), ~stored.to_clean * tuple(PROBES))
+    found = positions_px(sar2map.register(stored.path, map_forms.MAP), ~stored.to_clean @ tuple(PROBES))
     assert np.hypot(*(found - clean[1]).T).max() < SAME_PX
 
 
@@ -55,10 +55,10 @@ def test_a_useless_scene_is_refused_with_its_flaw(image, words, tmp_path):
 @pytest.mark.parametrize("placed_by", ["gcps", "degrees", "metres"])
 @pytest.mark.parametrize("centre", [(180, -17), (-179.99, 66)])
 def test_a_scene_on_the_antimeridian_registers_as_it_does_elsewhere(centre, placed_by, clean, tmp_path):
-    x, y = SIM.affine * (SIDE / 2, SIDE / 2)
+    x, y = SIM.affine @ (SIDE / 2, SIDE / 2)
     moved = pyproj.CRS(proj="tmerc", lon_0=centre[0], lat_0=centre[1], x_0=x, y_0=y, datum="WGS84")
     to_degrees = pyproj.Transformer.from_crs(moved, 4326, always_xy=True)
-    lon, lat = to_degrees.transform(*(SIM.affine * tuple(PROBES)))
+    lon, lat = to_degrees.transform(*(SIM.affine @ tuple(PROBES)))
     gcps = [GroundControlPoint(*point) for point in zip(PROBES[1], PROBES[0], lon, lat, strict=True)]
     plane = np.linalg.lstsq(np.column_stack([*PROBES, PROBES[0] ** 0]), np.column_stack([lon % 360, lat]))[0]
     place = {

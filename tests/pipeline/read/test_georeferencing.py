@@ -22,7 +22,7 @@ def grid(size, counts):
 
 def swath(pixels, lon, lat):
     """Degrees for a mirrored frame of 10 m pixels about a place."""
-    metres = np.column_stack(Affine.rotation(12) * Affine.scale(-10, -10) * tuple((pixels - np.divide(FRAME, 2)).T))
+    metres = np.column_stack(Affine.rotation(12) @ Affine.scale(-10, -10) @ tuple((pixels - np.divide(FRAME, 2)).T))
     return np.column_stack(pyproj.Proj(proj="aeqd", lon_0=lon, lat_0=lat, ellps="WGS84")(*metres.T, inverse=True))
 
 
@@ -95,7 +95,7 @@ def test_a_grid_in_degrees_runs_on_across_the_antimeridian():
     [(32631, (5e5, 0), 1 / 0.9996), (3857, (0, 8_399_738), 0.501), (2263, (1e6, 2e5), 0.3048)],
 )
 def test_the_jacobian_is_in_metres_on_the_ground(crs, origin, metres):
-    georeferencing = Georeferencing.from_affine(Affine.translation(*origin) * Affine(0, 2, 0, -3, 0, 0), crs)
+    georeferencing = Georeferencing.from_affine(Affine.translation(*origin) @ Affine(0, 2, 0, -3, 0, 0), crs)
     np.testing.assert_allclose(georeferencing.jacobian_m((0, 0)) / metres, [[0, 2], [-3, 0]], atol=0.01)
 
 

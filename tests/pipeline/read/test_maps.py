@@ -163,7 +163,7 @@ def test_a_map_across_the_antimeridian_is_whole_and_has_no_seam(halves, scene_cr
     maps = open_maps(save(tmp_path / "map.gpkg", frame_of([shapely.box(a, -17, b, -16.9) for a, b in halves], 4326)))
     corner = pyproj.Transformer.from_crs(4326, scene_crs, always_xy=True).transform(179.9, -16.8)
     step = 0.001 if scene_crs == "EPSG:4326" else 108.7
-    scene = Georeferencing.from_affine(Affine.translation(*corner) * Affine.scale(step, -step), scene_crs)
+    scene = Georeferencing.from_affine(Affine.translation(*corner) @ Affine.scale(step, -step), scene_crs)
     assert length(maps, scene, (0, 0, 300, 300)) == pytest.approx(400, rel=0.01)
     assert len(maps.features(scene, (0, 0, 300, 300))[0]) == len(halves)
     assert maps.grid(100)[1][2:] == pytest.approx((110, 114), abs=3)

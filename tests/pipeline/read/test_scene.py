@@ -49,13 +49,13 @@ def test_each_form_gives_the_clean_image_in_the_same_place(name, clean, tmp_path
     assert np.isnan(image[empty]).all()
     assert np.isfinite(image[~empty]).all()
     rows, columns = np.nonzero(~empty)
-    xs, ys = stored.to_clean * (columns + 0.5, rows + 0.5)
+    xs, ys = stored.to_clean @ (columns + 0.5, rows + 0.5)
     assert np.corrcoef(image[~empty], read(clean)[ys.astype(int), xs.astype(int)])[0, 1] > stored.likeness
 
     pixels = np.random.default_rng(0).uniform(0, 1, (50, 2)) * (scene.width, scene.height)
     to_clean_crs = pyproj.Transformer.from_crs(scene.georeferencing.crs, SIM.crs, always_xy=True)
-    found = ~SIM.affine * to_clean_crs.transform(*scene.georeferencing.to_map(pixels).T)
-    np.testing.assert_allclose(found, stored.to_clean * tuple(pixels.T), atol=0.15 if "degrees" in name else 0.02)
+    found = ~SIM.affine @ to_clean_crs.transform(*scene.georeferencing.to_map(pixels).T)
+    np.testing.assert_allclose(found, stored.to_clean @ tuple(pixels.T), atol=0.15 if "degrees" in name else 0.02)
     with rasterio.open(scene.path) as again:
         assert again.shape == image.shape
 

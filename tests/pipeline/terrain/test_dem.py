@@ -23,7 +23,7 @@ def hills(lons, lats):
 
 
 def posts(affine=GRID, shape=(200, 200), crs=DEGREES):
-    xy = affine * tuple(np.indices(shape)[::-1] + 0.5)
+    xy = affine @ tuple(np.indices(shape)[::-1] + 0.5)
     return hills(*Transformer.from_crs(crs, DEGREES, always_xy=True).transform(*xy))
 
 
@@ -45,7 +45,7 @@ def quarters(folder):
     for top in (0, 100):
         for left in (0, 100):
             part = posts()[top : top + 100, left : left + 100]
-            yield written(folder / f"{top}_{left}" / "dem.tif", part, GRID * Affine.translation(left, top))
+            yield written(folder / f"{top}_{left}" / "dem.tif", part, GRID @ Affine.translation(left, top))
 
 
 def utm(path, left=495_000, width=500):
@@ -92,7 +92,7 @@ def test_every_form_gives_the_same_heights(form, tmp_path):
 
 @pytest.mark.parametrize("finest_m", [200, 400, 600])
 def test_a_thinned_dem_does_not_move(finest_m, tmp_path):
-    lons, lats = GRID * tuple(np.indices((200, 200))[::-1] + 0.5)
+    lons, lats = GRID @ tuple(np.indices((200, 200))[::-1] + 0.5)
     found, _ = read(written(tmp_path / "dem.tif", 1e4 * (lons - 9 + lats - 46.2)), finest_m=finest_m)
     assert np.abs(found - 1e4 * (POINTS.sum(axis=1) - 55.2)).mean() < 2  # a post rises by 10 m
 
@@ -113,7 +113,7 @@ def test_heights_are_above_the_geoid_unless_the_crs_or_the_user_says_otherwise(t
 def test_a_small_void_is_filled_and_a_missing_half_is_doubted(tmp_path):
     values = posts()
     values[50:52, 50:52], values[:, 120:] = -32768, -32768
-    points = np.vstack([POINTS, GRID * np.array([51, 51])])
+    points = np.vstack([POINTS, GRID @ np.array([51, 51])])
     found, is_known = read(written(tmp_path / "dem.tif", values, dtype="int16"), points)
     assert abs(found[-1] - hills(*points[-1])) < 25
     assert is_known[points[:, 0] < 9.119].all()

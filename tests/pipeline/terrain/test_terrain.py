@@ -53,7 +53,7 @@ def pixels_of(result, ground):
 
 
 def centres(file):
-    return np.column_stack(file.transform * tuple(np.indices(file.shape)[::-1].reshape(2, -1) + 0.5))
+    return np.column_stack(file.transform @ tuple(np.indices(file.shape)[::-1].reshape(2, -1) + 0.5))
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_an_orthoimage_is_not_corrected_twice(stored, geocoded, dem):
         result = sar2map.register(stored[1]["raster"], maps, dem=dem, **options)
         assert "terrain-corrected" in result.terrain["geometry"]
         with rasterio.open(stored[1]["raster"]) as file:
-            assert np.abs(np.subtract(result.pixel_to_map(*PIXELS.T), file.transform * PIXELS.T)).max() < 10
+            assert np.abs(np.subtract(result.pixel_to_map(*PIXELS.T), file.transform @ PIXELS.T)).max() < 10
 
 
 def test_a_flat_scene_loses_nothing_to_a_dem(dem, tmp_path):
@@ -128,7 +128,7 @@ def test_the_dem_and_the_map_of_another_place_are_refused(stored, tmp_path):
 
 def test_beyond_a_partial_dem_the_error_is_large(stored, dem, tmp_path):
     with rasterio.open(dem) as file:
-        posts, profile, column = file.read(1), file.profile, file.index(*ALPS.affine * (250, 0))[1]
+        posts, profile, column = file.read(1), file.profile, file.index(*ALPS.affine @ (250, 0))[1]
     with rasterio.open(tmp_path / "dem.tif", "w", **profile | {"width": column}) as file:
         file.write(posts[:, :column], 1)
     result = sar2map.register(stored[0].sources.scene, ALPS.map, dem=tmp_path / "dem.tif")
@@ -141,7 +141,7 @@ def test_beyond_a_partial_dem_the_error_is_large(stored, dem, tmp_path):
 
 
 def test_map_to_pixel_is_right_also_in_layover(stored):
-    ground = np.column_stack(ALPS.affine * PIXELS.T)
+    ground = np.column_stack(ALPS.affine @ PIXELS.T)
     assert np.isnan(ALPS.truth(ALPS.to_pixels(ground))).mean() > 0.03
     assert np.abs(pixels_of(stored[0], ground) - ALPS.to_pixels(ground)).max() < 0.3
 
@@ -179,7 +179,7 @@ def test_gdalwarp_puts_the_corrected_rpcs_where_we_do(stored, dem, tmp_path):
 
 
 def test_the_corrected_rpcs_give_the_truth(stored):
-    ground = np.column_stack(ALPS.affine * PIXELS.T)
+    ground = np.column_stack(ALPS.affine @ PIXELS.T)
     degrees = Transformer.from_crs(ALPS.crs, 4326, always_xy=True).transform(*ground.T)
     with rasterio.open(stored[1]["rpcs"]) as file, RPCTransformer(file.rpcs) as rpcs:
         found = np.column_stack(rpcs.rowcol(*degrees, zs=ALPS.height_m(ground), op=lambda value: value)[::-1])
@@ -225,7 +225,7 @@ def test_a_result_with_missing_or_other_heights_or_a_damaged_model_is_an_error(s
 
 
 def test_apply_bends_a_straight_road_over_the_relief(stored, tmp_path):
-    road = shapely.LineString(np.column_stack(ALPS.affine * np.array([[120, 300], [40, 330]])))
+    road = shapely.LineString(np.column_stack(ALPS.affine @ np.array([[120, 300], [40, 330]])))
     geopandas.GeoSeries([road], crs=ALPS.crs).to_file(tmp_path / "road.gpkg")
     sar2map.apply(stored[0], tmp_path / "road.gpkg", tmp_path / "labels.gpkg", to_pixels=True)
     true = ALPS.to_pixels(shapely.get_coordinates(road.segmentize(7)))
@@ -248,7 +248,7 @@ def test_a_batch_takes_a_dem_and_notices_when_it_changes(stored, dem, tmp_path):
     copy, scenes = shutil.copy(dem, tmp_path / "dem.tif"), [stored[0].sources.scene]
     assert sar2map.batch(scenes, [], tmp_path / "out", dem=copy, outputs="", workers=1).status[0] == "registered"
     with rasterio.open(copy, "r+") as file:
-        file.transform = Affine.translation(1e5, 0) * file.transform
+        file.transform = Affine.translation(1e5, 0) @ file.transform
     assert "no heights" in sar2map.batch(scenes, [], tmp_path / "out", dem=copy, outputs="", workers=1).reason[0]
 
 

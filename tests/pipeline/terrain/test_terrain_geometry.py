@@ -42,7 +42,7 @@ def geometry_of(path, look=None):
 
 def ground(posts, azimuth_deg, incidence_deg, post_px=3):
     """Its posts start 200 px before the scene."""
-    affine = LEVEL.affine * Affine.translation(-200, -200) * Affine.scale(post_px)
+    affine = LEVEL.affine @ Affine.translation(-200, -200) @ Affine.scale(post_px)
     look = replace(Look.from_angles(azimuth_deg, incidence_deg, 0.0), growth=0.0)
     sensor = look.sensor(LEVEL, (500, 500), np.diag([10.0, -10.0]))
     return Terrain.of(sensor, Heights(Georeferencing.from_affine(affine, LEVEL.crs), posts))
@@ -89,7 +89,7 @@ def test_gcps_with_one_height_a_row_do_not_tell_the_look(tmp_path):
 @pytest.mark.parametrize("form", ["gcps", "rpcs"])
 def test_gcps_and_rpcs_place_ground_of_any_height(form, tmp_path):
     sensor = geometry_of(SMALL.write(tmp_path, **{form: True})[0]).sensor((500.0, 2500.0))
-    xy = SMALL.affine * tuple(np.random.default_rng(0).uniform(0, 160, (2, 100)))
+    xy = SMALL.affine @ tuple(np.random.default_rng(0).uniform(0, 160, (2, 100)))
     xy = np.column_stack(xy)
     levels = sensor.level.to_pixels(operation(sensor.level.crs, CRS(SMALL.crs), xy[0]).backward(xy))
     assert np.abs(sensor.project(levels, SMALL.height_m(xy)) - SMALL.to_pixels(xy)).max() < 0.05

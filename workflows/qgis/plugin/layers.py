@@ -26,7 +26,7 @@ def files_of(given: Any, context: Any) -> list[str]:
     places = [_place(each) for each in inputs]
     if len({path for path, _ in places}) == 1 and all(name for _, name in places):
         return [str(places[0][0]), *(f"--layer={name}" for _, name in places)]
-    return [path if path and not name else _saved(each, context) for each, (path, name) in zip(inputs, places)]  # noqa: B905
+    return [path if path and not name else _saved(each, context) for each, (path, name) in zip(inputs, places)]
 
 
 def load(sources: dict[str, str], group: str, context: Any) -> None:
