@@ -52,6 +52,7 @@ def check_place(contest: Contest | None, is_pinned: bool = False) -> list[Check]
     crowd = CROWD_RATE * best.estimate.weight
     bent_lead = max(BENT_LEAD, BENT_LEAD_RATE * best.estimate.weight)
     is_bent = best.is_pliable and flat.score < max(LEAST_EVIDENCE, bent_lead / 3)
+    least_lead = bent_lead if best.is_rough or best.is_steep else BENT_LEAD
     return [
         _at_least("evidence", meaning, best.score, max(LEAST_EVIDENCE - credit + crowd, bent_lead * is_bent)),
         _at_least(
@@ -59,7 +60,7 @@ def check_place(contest: Contest | None, is_pinned: bool = False) -> list[Check]
             "Lead over the best other placement, in the same units",
             entered - contest.rival,
             max(
-                bent_lead if is_bent and (best.is_rough or best.is_steep) else LEAST_LEAD - max(credit, 0.0),
+                least_lead if is_bent else LEAST_LEAD - max(credit, 0.0),
                 LEAD_SHARES[best.is_pliable + is_wild] * entered,
             ),
         ),
@@ -74,10 +75,15 @@ def check_place(contest: Contest | None, is_pinned: bool = False) -> list[Check]
 
 def _credit(hypothesis: Hypothesis) -> float:
     points, trend = hypothesis.clues.points, hypothesis.posterior.trend
-    if hypothesis.is_pliable or trend.seams or not (trend.is_placed and len(points)):
+    if hypothesis.is_pliable or _is_scattered(hypothesis) or trend.seams or not (trend.is_placed and len(points)):
         return 0.0
     moved_px = np.linalg.norm(hypothesis.transform(points) - points, axis=1).max()
     return float(np.interp(moved_px, NEAR_PX, (NEAR_CREDIT, 0.0)))
+
+
+def _is_scattered(hypothesis: Hypothesis) -> bool:
+    """Widely and by patches, as over hills that are not followed."""
+    return hypothesis.estimate.noise.scatter_px > WIDE_SCATTER_PX and hypothesis.estimate.dispersion > PATCHY
 
 
 def check_relief(examination: Examination) -> list[Check]:
@@ -88,8 +94,7 @@ def check_relief(examination: Examination) -> list[Check]:
     """
     fit, survey, clues = examination.fit, examination.survey, examination.fit.best.clues
     is_faint, scatter_px = fit.score < FAINT_SCORE, fit.best.estimate.noise.scatter_px
-    is_scattered = scatter_px > WIDE_SCATTER_PX and fit.best.estimate.dispersion > PATCHY
-    is_hilly = is_faint and (fit.best.is_rough or is_scattered)
+    is_hilly = is_faint and (fit.best.is_rough or _is_scattered(fit.best))
     relief = fit.best.posterior.relief
     if not (is_hilly or relief):
         return []

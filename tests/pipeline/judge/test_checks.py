@@ -59,6 +59,7 @@ ROLLING, STEEP, ROUGH = {"tier": 1, "relief_px": 5}, {"tier": 1, "relief_px": 12
     ("name", "refused", "mended"),
     [
         ("evidence", {"score": 12}, {"shift_px": 10}),
+        ("evidence", {"score": 12, "shift_px": 10, "scatter_px": 1.3, "dispersion": 1.6}, {"dispersion": 1}),
         ("evidence", {"score": 20, "weight": 5000}, {"weight": 500}),
         ("evidence", {"score": 20, "breadth": 8}, {"breadth": 0}),
         ("evidence", {"score": 25, "flat": 0, **ROLLING}, {"flat": 18}),
@@ -68,6 +69,7 @@ ROLLING, STEEP, ROUGH = {"tier": 1, "relief_px": 5}, {"tier": 1, "relief_px": 12
         ("rival", {"score": 1000, "rival": 500, "tier": 3, "relief_px": 12}, STEEP),
         ("rival", {"score": 1000, "rival": 500, "is_placed": False, **ROUGH}, {"is_placed": True}),
         ("rival", {"score": 60, "flat": 0, "rival": 35, **ROUGH}, {"flat": 40}),
+        ("rival", {"score": 45, "flat": 0, "rival": 22, **ROLLING}, {"rival": 10}),
         ("variety", {"score": 100, "straight": 98}, {"straight": 80}),
     ],
 )
