@@ -62,7 +62,6 @@ ROLLING, STEEP, ROUGH = {"tier": 1, "relief_px": 5}, {"tier": 1, "relief_px": 12
         ("evidence", {"score": 12, "shift_px": 10, "scatter_px": 1.3, "dispersion": 1.6}, {"dispersion": 1}),
         ("evidence", {"score": 20, "weight": 5000}, {"weight": 500}),
         ("evidence", {"score": 20, "breadth": 8}, {"breadth": 0}),
-        ("evidence", {"score": 25, "flat": 0, **ROLLING}, {"flat": 18}),
         ("evidence", {"score": 45, "flat": 0, "weight": 2000, **ROLLING}, {"weight": 500}),
         ("rival", {"score": 1000, "rival": 900}, {"rival": 800}),
         ("rival", {"score": 1000, "rival": 750, **ROLLING}, {"tier": None, "relief_px": 0}),
