@@ -24,6 +24,7 @@ LOOSE_PX, NARROWINGS = 4.0, 2
 SEEDS = 5
 WORTH_HOPPING = 40.0  # with a higher score the map lies on the right side of its streets
 AROUND, HOP_PX = 6, 5.0  # a start finds what lies within half of this
+ASTRAY_SHARE = 0.05  # of the map: a gentle relief that leaves more in doubt may have strayed there
 KEEPING_UP = 0.9  # of the fit's own support in the same circle; with less, the ground is really rough
 
 
@@ -77,8 +78,10 @@ def loosened(fit: Fit) -> Hypothesis | None:
 def regrown(fit: Fit) -> Hypothesis | None:
     """None unless it explains the image better than the fit does. The clearest place may itself lie on a slip."""
     best, survey = fit.best, Survey.of(fit.overlay, fit.best)
-    is_odd = best.is_pliable and (best.is_rough or best.is_steep) and not fit.overlay.relief
-    if not (is_odd or survey.slid.any()):
+    is_odd = best.is_pliable and (
+        best.is_rough or best.is_steep or survey.share_of_map(survey.islands | survey.in_flanks) > ASTRAY_SHARE
+    )
+    if not ((is_odd and not fit.overlay.relief) or survey.slid.any()):
         return None
     smooth = usual_relief(best.posterior.trend.box)
 

@@ -16,6 +16,7 @@ from sar2map.data.drawing import speckle
 from sar2map.pipeline import align
 from sar2map.pipeline.examine import seams
 from sar2map.pipeline.fit.hypothesis import USUAL_NOISE, try_on_image, with_warp
+from sar2map.pipeline.fit.regrow import regrown
 from sar2map.pipeline.transform import Transform
 from sar2map.solvers.field.relief import TIERS, Relief
 from sar2map.solvers.field.spline import Warp
@@ -65,6 +66,19 @@ def test_a_relief_that_took_a_wrong_turn_is_mended_from_the_jump_that_shows_it(t
         monkeypatch.setattr(seams, "_mended", lambda *_: None)
     result = sar2map.register(*simulation.write(tmp_path), search_radius=200)
     assert (result.status == "registered" and np.percentile(errors_px(simulation, result)[0], 90) < 1.5) == mends
+
+
+def test_a_gentle_relief_that_strayed_in_one_part_is_regrown(tmp_path, monkeypatch):
+    fits = []
+    monkeypatch.setattr(align, "hopped", fits.append)
+    sar2map.register(*simulate(2, (400, 400), warp_px=10, wavelengths_px=(400, 600), parcel_px=30).write(tmp_path))
+    right, lattice = fits[0], Warp.over(fits[0].overlay.box, 16)
+    nodes, trend = lattice.nodes, right.best.posterior.trend
+    moves = right.transform(nodes) - nodes + np.clip((nodes[..., :1] - 250) / 100, 0, 1) * (0, 14)
+    start, relief = with_warp(Transform(), lattice.through(moves)), Relief.over(trend.box, TIERS[1], 5 * np.eye(2))
+    strayed = try_on_image(right.overlay, start, 0.5, trend, relief, rounds=1)
+    assert not strayed.is_steep and strayed.score < 0.9 * right.score
+    assert regrown(replace(right, hypotheses=[right.hypotheses[0], strayed])).score > 0.97 * right.score
 
 
 @pytest.mark.parametrize(("remainder", "is_followed"), [(8, False), (25, True)])
