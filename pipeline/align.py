@@ -59,10 +59,9 @@ def _healed(fit: Fit, solver: Solver) -> Fit | None:
     if not fit.best.posterior.relief:
         return None
     survey = Survey.of(overlay, fit.best)
-    sore = survey.islands | survey.in_flanks
-    if survey.share_of_map(sore) < SORE_SHARE:
+    if survey.share_of_map(survey.doubted) < SORE_SHARE:
         return None
-    dropped = survey.at(ndimage.binary_dilation(sore), midpoints(overlay.lines.segments))
+    dropped = survey.at(ndimage.binary_dilation(survey.doubted), midpoints(overlay.lines.segments))
     labelling = fit.labelling._replace(labels=np.where(dropped, NULL, fit.labelling.labels))
     bridged = fit_matches(overlay, labelling, fit.transform, trend, None, WORTH_PURSUING * fit.score)
     if bridged is None or not bridged.betters(fit):

@@ -5,6 +5,7 @@ from scipy import fft, ndimage
 
 from sar2map.solvers.compute import Array
 from sar2map.solvers.headings import Lines, spread
+from sar2map.solvers.peaks import top_near
 from sar2map.solvers.segments import midpoints
 
 SIDE = 512  # of the square amid the lines that is looked at, in their own units
@@ -24,11 +25,6 @@ def periods(segments: Array, nearest: float, furthest: int) -> Array:
     is_peak = (overlap == ndimage.maximum_filter(overlap, 5)) & (distances > nearest) & (distances < furthest)
     # Long lines lie on themselves at any shift along them, which makes a ridge. A peak falls off every way.
     heights = overlap - ndimage.maximum_filter(overlap, footprint=RING)
-    rows, columns = np.nonzero(is_peak & (heights > HIGH * heights[is_peak].max(initial=0)))
-    tops, shifts = overlap[rows, columns], []
-    for place, before, after in (
-        (columns, overlap[rows, columns - 1], overlap[rows, columns + 1]),
-        (rows, overlap[rows - 1, columns], overlap[rows + 1, columns]),
-    ):
-        shifts.append(place - reach + (after - before) / (2 * (2 * tops - before - after) + 1e-9))  # a parabola's top
-    return np.column_stack(shifts)[np.argsort(distances[rows, columns], kind="stable")]
+    is_high = is_peak & (heights > HIGH * heights[is_peak].max(initial=0))
+    peaks = np.argwhere(is_high)[np.argsort(distances[is_high], kind="stable")]
+    return np.reshape([top_near(overlap, *peak) - reach for peak in peaks], (-1, 2))

@@ -78,9 +78,7 @@ def loosened(fit: Fit) -> Hypothesis | None:
 def regrown(fit: Fit) -> Hypothesis | None:
     """None unless it explains the image better than the fit does. The clearest place may itself lie on a slip."""
     best, survey = fit.best, Survey.of(fit.overlay, fit.best)
-    is_odd = best.is_pliable and (
-        best.is_rough or best.is_steep or survey.share_of_map(survey.islands | survey.in_flanks) > ASTRAY_SHARE
-    )
+    is_odd = best.is_pliable and (best.is_rough or best.is_steep or survey.share_of_map(survey.doubted) > ASTRAY_SHARE)
     if not ((is_odd and not fit.overlay.relief) or survey.slid.any()):
         return None
     smooth = usual_relief(best.posterior.trend.box)

@@ -98,7 +98,7 @@ def _silences_px(survey: Survey) -> Array:
     large = [flank for flank in survey.flanks if survey.share_of_map(flank) > LARGE_FLANK]
     unknown = np.any([np.zeros_like(survey.valid), *large], axis=0)
     unknown = ndimage.binary_propagation(unknown, mask=survey.mapped & ~survey.confirmed)
-    parts, count = ndimage.label((survey.islands | survey.in_flanks) & ~unknown)
+    parts, count = ndimage.label(survey.doubted & ~unknown)
     gaps_px = _gaps_px(survey.confirmed)
     depths_px = np.array([0, *ndimage.maximum(gaps_px * survey.mapped, parts, range(1, count + 1))])[parts]
     return np.where(
@@ -119,7 +119,7 @@ def _jumps_px(examination: Examination) -> Array:
     for cuts, seam in zip(examination.seam_cuts, seams, strict=True):
         some, every = cuts.beyond(points, 2 * CUT_SLACK)
         near = np.abs(points @ seam.normal - seam.offset) < CELL_PX / 2
-        parts.append(((some & ~every) | near | (survey.islands | survey.in_flanks).ravel(), seam.jump))
+        parts.append(((some & ~every) | near | survey.doubted.ravel(), seam.jump))
     jumps_px = np.zeros(survey.valid.shape)
     for cells, jump in (*parts, *(each[:2] for each in examination.strays)):
         jumps_px = np.maximum(jumps_px, np.linalg.norm(jump) * cells.reshape(jumps_px.shape))

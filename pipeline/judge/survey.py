@@ -104,6 +104,10 @@ class Survey:
         return np.any([np.zeros_like(self.valid), *self.flanks], axis=0)
 
     @cached_property
+    def doubted(self) -> Array:
+        return self.islands | self.in_flanks
+
+    @cached_property
     def mapped(self) -> Array:
         return self.valid & ndimage.maximum_filter(self.weights > 0.01, NEAR_MAP)
 
@@ -113,7 +117,7 @@ class Survey:
         is_torn = self.share_of_map(self.in_flanks) > TORN_SHARE and self.gains[~self.in_flanks].sum() > FAINT_SCORE
         spans = SPANS[:2] if is_torn else SPANS
         shown = np.any([sums_around(self.gains, span) > CONFIRMING for span in spans], axis=0)
-        return shown & (sums_around(self.gains, SPANS[1]) > -1) & self.mapped & ~self.in_flanks & ~self.islands
+        return shown & (sums_around(self.gains, SPANS[1]) > -1) & self.mapped & ~self.doubted
 
     def share_of_map(self, cells: Array) -> float:
         return float(self.weights[cells].sum() / max(self.weights.sum(), 1e-9))

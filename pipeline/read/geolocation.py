@@ -63,6 +63,5 @@ def _candidates(dataset: Any) -> Iterator[tuple[list[tuple[str, int]], list[floa
 
 def _nodes(grid: Any, band: int, rows: Array, columns: Array) -> Array:
     stored = np.ma.concatenate([grid.read(band, window=Window(0, row, grid.width, 1), masked=True) for row in rows])
-    return (
-        np.ma.filled(stored[:, columns].astype(float), np.nan).ravel() * grid.scales[band - 1] + grid.offsets[band - 1]
-    )
+    values = np.ma.filled(stored[:, columns].astype(float), np.nan).ravel()
+    return values * grid.scales[band - 1] + grid.offsets[band - 1]

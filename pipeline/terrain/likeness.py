@@ -12,6 +12,7 @@ from sar2map.pipeline.read.scene import Scene
 from sar2map.pipeline.terrain.ground import Terrain
 from sar2map.pipeline.terrain.shading import shading
 from sar2map.solvers.compute import Array
+from sar2map.solvers.peaks import top_near
 
 BROAD_PX = 6.0  # what varies more slowly than this, in the pixels compared, is land cover or the antenna's pattern
 REACH = 0.35  # of the picture's side: a larger shift leaves too little overlap
@@ -48,7 +49,7 @@ class Thumbnail:
         sums = np.roll(sums, tuple(reach), (0, 1))[: 2 * reach[0] + 1, : 2 * reach[1] + 1]
         row, column = np.unravel_index(sums.argmax(), sums.shape)
         peak, energy = sums[row, column], (picture**2).sum() * (self.image[picture != 0] ** 2).sum()
-        shift = np.array([_vertex(sums[row], int(column)), _vertex(sums[:, column], int(row))]) - reach[::-1]
+        shift = top_near(sums, int(row), int(column)) - reach[::-1]
         return Likeness(float(peak / math.sqrt(energy + 1e-12)), float(peak / (sums.std() + 1e-12)), shift * self.looks)
 
 
@@ -61,11 +62,3 @@ def _detail(image: Array) -> Array:
     detail = np.where(valid, image - total / (count + 1e-9), 0)
     limit = 2.5 * math.sqrt((detail**2).sum() / max(valid.sum(), 1))
     return detail.clip(-limit, limit)
-
-
-def _vertex(values: Array, at: int) -> float:
-    """Of the parabola through a peak and its neighbours."""
-    if not 0 < at < len(values) - 1:
-        return float(at)
-    before, peak, after = values[at - 1 : at + 2]
-    return float(at + (after - before) / (2 * (2 * peak - before - after) + 1e-12))

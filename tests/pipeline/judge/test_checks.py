@@ -77,6 +77,11 @@ def test_a_place_needs_more_where_chance_has_more_to_choose_from(name, refused, 
     assert of_place(**refused | mended) == []
 
 
+def test_a_faint_fit_that_only_a_relief_makes_needs_more_evidence_and_more_lead():
+    assert of_place(score=25, flat=0, **ROLLING) == ["evidence", "rival"]
+    assert of_place(score=25, flat=18, **ROLLING) == []
+
+
 @pytest.mark.parametrize(
     ("refused", "mended"),
     [
