@@ -28,44 +28,50 @@ class Stray(NamedTuple):
     is_sure: bool = True  # or else it is only doubted
 
 
-def found_elsewhere(fit: Fit, survey: Survey, maps: Maps, start: Transform | None = None) -> list[Stray]:
-    """Search for each part that should show the map and clearly does not, under the fit or under another `start`."""
-    labels, count = ndimage.label(survey.islands)
-    parts = [*survey.flanks, *(labels == label for label in range(1, count + 1))]
-    sums, grains = (np.array([values[part].sum() for part in parts]) for values in (survey.gains, survey.grain))
-    gains = np.where([survey.slid[part].any() for part in parts], weakest(sums, grains), sums)
-    parts = [parts[k] for k in np.argsort(gains)[:MOST_SOUGHT] if gains[k] < -FOUND / 2]
-    wide, start, strays = widened(fit, maps) if parts else fit.overlay, start or fit.transform, []
+def found_elsewhere(fit: Fit, survey: Survey, maps: Maps) -> list[Stray]:
+    """Search for each part that should show the map and clearly does not."""
+    parts = _failing_parts(survey)
+    wide, strays = widened(fit, maps) if parts else fit.overlay, []
     for part in parts:
         here = max(float(fit.best.estimate.support[survey.at(part, fit.best.clues.points)].sum()), 0.0)
-        found = sorted(seek(wide, start, partial(survey.at, part)), key=lambda each: -each.gain)
-        if found and found[0].gain > here + FOUND:
+        found = sorted(seek(wide, fit.transform, partial(survey.at, part)), key=lambda each: -each.gain)
+        if found and found[0].gain > here + FOUND and np.linalg.norm(found[0].jump) > STRAY_PX:
             # On a regular grid many places do about as well. Then the part is only doubted.
             is_sure = found[0].gain > max([here, *(each.gain for each in found[1:])]) + STRAY_ODDS
-            points = survey.centres[part]
-            jump = found[0].jump + np.median(start(points) - fit.transform(points), axis=0)
-            strays += [Stray(part, jump, is_sure)] if np.linalg.norm(jump) > STRAY_PX else []
+            strays.append(Stray(part, found[0].jump, is_sure))
     return strays
 
 
 def hidden_by_echoes(fit: Fit, survey: Survey, maps: Maps) -> list[Stray]:
     """On a map that repeats, a part that lies a field away still shows it, and a relief can bend any other on to it."""
-    wide, plane = widened(fit, maps), fit.hypotheses[0]
-    strays = [] if fit.best is plane else found_elsewhere(fit, Survey.of(fit.overlay, plane), maps, plane.transform)
+    wide, plane, strays = widened(fit, maps), fit.hypotheses[0], []
+    places = [fit.transform.shifted(jump) for jump in periods(fit.best.pieces.on_map, STRAY_PX, ECHO_PX)[:MOST_ECHOES]]
+    for part in [] if fit.best is plane else _failing_parts(Survey.of(fit.overlay, plane)):
+        if found := seek(wide, plane.transform, partial(survey.at, part)):
+            places.append(plane.transform.shifted(max(found, key=lambda each: each.gain).jump))
 
-    def in_cells(jump: Array) -> tuple[Array, Array]:
-        clues = image_clues(wide, wide.pieces(fit.transform.shifted(jump)))
+    def in_cells(place: Transform) -> tuple[Array, Array]:
+        clues = image_clues(wide, wide.pieces(place))
         points, shape = clues.points - survey.origin, survey.valid.shape
         return totals(points, support_at(clues, 0.25, USUAL_NOISE), shape), totals(points, clues.weights, shape)
 
-    jumps = periods(fit.best.pieces.on_map, STRAY_PX, ECHO_PX)[:MOST_ECHOES]
-    (here, weights), *elsewhere = parallel_map(in_cells, [np.zeros(2), *jumps])
-    for jump, (there, more) in zip(jumps, elsewhere, strict=True):
+    (here, weights), *elsewhere = parallel_map(in_cells, [fit.transform, *places])
+    for place, (there, more) in zip(places, elsewhere, strict=True):
         leads = there * np.minimum(weights / np.maximum(more, 1e-9), 1) - here  # more map is no better a fit
         is_better = (sums_around(leads, SPANS[1]) > 0) & (weights > 0)
         labels, count = ndimage.label(is_better, np.ones((3, 3)))
-        sums = ndimage.sum_labels(leads, labels, range(1, count + 1))
-        strays += [Stray(labels == k + 1, jump) for k in np.flatnonzero(sums > STRAY_ODDS)]
-        if sums.max(initial=0) > FOUND / 2:  # how far it reaches is hard to tell
-            strays.append(Stray(ndimage.maximum_filter(is_better, SPANS[1]), jump, is_sure=False))
+        for label, lead in enumerate(ndimage.sum_labels(leads, labels, range(1, count + 1)), 1):
+            if lead > FOUND / 2:
+                points = survey.centres[part := labels == label]
+                jump, is_sure = np.median(place(points) - fit.transform(points), axis=0), bool(lead > STRAY_ODDS)
+                # How far a doubted part reaches is hard to tell.
+                strays.append(Stray(part if is_sure else ndimage.maximum_filter(is_better, SPANS[1]), jump, is_sure))
     return strays
+
+
+def _failing_parts(survey: Survey) -> list[Array]:
+    labels, count = ndimage.label(survey.islands)
+    parts = [*survey.flanks, *(labels == label for label in range(1, count + 1))]
+    sums, grains = (np.array([values[part].sum() for part in parts]) for values in (survey.gains, survey.grain))
+    gains = np.where([survey.slid[part].any() for part in parts], weakest(sums, grains), sums)
+    return [parts[k] for k in np.argsort(gains)[:MOST_SOUGHT] if gains[k] < -FOUND / 2]

@@ -11,7 +11,7 @@ import sar2map
 from sar2map.data import simulate
 from sar2map.data.drawing import speckle
 from sar2map.pipeline import align, contest
-from sar2map.pipeline.examine import echo, examination
+from sar2map.pipeline.examine import echo, examination, strays
 from sar2map.pipeline.examine.examination import Examination
 from sar2map.pipeline.examine.strays import hidden_by_echoes
 from sar2map.pipeline.fit.hypothesis import try_on_image, with_warp
@@ -146,3 +146,21 @@ def test_a_part_that_moved_along_the_rows_of_fields_does_not_pass_for_right(
     scene, _ = with_pixels(simulation, tmp_path, displaced(simulation, source_of))
     result = sar2map.register(scene, lines, search_radius=radius_m)
     assert misleads(simulation, result, source_of) != is_guarded
+
+
+def test_a_strip_that_a_relief_bent_on_to_the_next_field_is_found_under_the_plane(tmp_path, monkeypatch):
+    def source_of(pixels):
+        return pixels + (np.abs(pixels[:, 1:] - 200) < 60) * (0, FIELD_PX + 4)
+
+    monkeypatch.setattr(strays, "MOST_ECHOES", 0)
+    monkeypatch.setattr(align, "hopped", (fits := []).append)
+    simulation, lines = grid_of_fields(2.5)
+    sar2map.register(with_pixels(simulation, tmp_path, displaced(simulation, source_of))[0], lines, search_radius=60)
+    overlay, trend = fits[0].overlay, fits[0].best.posterior.trend
+    lattice = Warp.over(overlay.box, 16)
+    bend = with_warp(Transform(), lattice.through((np.abs(lattice.nodes[..., 1:] - 200) < 60) * (0, 4.0)))
+    plane = try_on_image(overlay, Transform(), 0.3, trend)
+    bent = try_on_image(overlay, bend, 0.5, trend, Relief.over(trend.box, TIERS[3], np.array([[0, 3.0]])))
+    fit = replace(fits[0], hypotheses=[plane, bent])
+    cells, jump, _ = hidden_by_echoes(fit, Survey.of(overlay, fit.best), open_maps(lines))[0]
+    assert jump == pytest.approx([0, FIELD_PX], abs=2) and cells[10:15].mean() > 0.7
